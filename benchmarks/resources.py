@@ -90,8 +90,8 @@ def peak_rate():
     import torch
 
     from benchmarks.timing import seconds
-    from riemspd.linalg import threads
-    from riemspd.linalg.kernels import lanes, layout
+    from riemspd.backends import threads
+    from riemspd.backends.cpu import lanes, layout
 
     rounds, chains = 10**8, 8
 

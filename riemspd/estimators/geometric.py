@@ -15,7 +15,7 @@ from riemspd import linalg
 from riemspd.estimators.domains import DomainClassifier, DomainEstimator, Groups, read_domains
 from riemspd.estimators.inputs import Layout, read_labels, read_trials, read_weights
 from riemspd.manifolds import SPD, Metric
-from riemspd.nn.scale import Scale
+from riemspd.nn.norms.scale import Scale
 
 
 class _Frame(NamedTuple):

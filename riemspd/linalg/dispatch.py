@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riemspd.linalg import lapack
-from riemspd.linalg.kernels import backend as kernels
+from riemspd.backends import plain as lapack
+from riemspd.backends.cpu import backend as kernels
 from riemspd.linalg.tensors import transformed
 
 MIN_BATCH = 8  # smaller batches would leave lanes empty, and are not worth a compilation

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from riemspd.backends.tolerances import resolution
 from riemspd.linalg.dispatch import MAX_EIGEN, backend
 from riemspd.linalg.entries import diagonal, identity_like, sym
 from riemspd.linalg.errors import check_square, explain
@@ -16,7 +17,6 @@ from riemspd.linalg.tensors import (
     full_precision,
     uncompiled,
 )
-from riemspd.linalg.tolerances import resolution
 
 
 class Eigh(NamedTuple):

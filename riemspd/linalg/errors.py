@@ -5,9 +5,9 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from riemspd.backends.tolerances import ASYMMETRY, resolution
 from riemspd.linalg.entries import sym
 from riemspd.linalg.tensors import anywhere, first_index, peek
-from riemspd.linalg.tolerances import ASYMMETRY, resolution
 
 
 class MatrixError(ValueError):

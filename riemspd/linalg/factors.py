@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from riemspd.linalg import lapack
+from riemspd.backends import plain as lapack
 from riemspd.linalg.dispatch import MAX_FACTOR, backend
 from riemspd.linalg.entries import identity_like, lower_half, sym
 from riemspd.linalg.errors import MatrixError, check_square, explain

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from riemspd.backends.tolerances import safe_floor
 from riemspd.linalg.checks import check_symmetric
 from riemspd.linalg.dispatch import MAX_FACTOR, backend
 from riemspd.linalg.entries import mean_eigenvalue
@@ -21,7 +22,6 @@ from riemspd.linalg.tensors import (
     smallest,
     uncompiled,
 )
-from riemspd.linalg.tolerances import safe_floor
 
 
 @uncompiled

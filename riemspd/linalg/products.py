@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from riemspd.linalg import lapack
+from riemspd.backends import plain as lapack
 from riemspd.linalg.checks import check_symmetric
 from riemspd.linalg.dispatch import MAX_MATMUL, MAX_PRODUCT, backend
 from riemspd.linalg.entries import sym

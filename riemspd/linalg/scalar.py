@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from riemspd.backends.tolerances import safe_floor
 from riemspd.linalg.tensors import anywhere, extent, transformed
-from riemspd.linalg.tolerances import safe_floor
 
 # Within this share of its natural scale, a Taylor series of this many terms is exact in float64.
 _NEAR, _TERMS = 1 / 8, 14

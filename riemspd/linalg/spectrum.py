@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from riemspd.linalg import lapack
+from riemspd.backends import plain as lapack
+from riemspd.backends.cpu import backend as kernels
+from riemspd.backends.tolerances import graded_resolution, resolution
 from riemspd.linalg.checks import not_definite
 from riemspd.linalg.derivatives import first_derivative, higher_derivative, second_derivative_sum
 from riemspd.linalg.dispatch import MAX_EIGEN, MAX_PRODUCT, backend
 from riemspd.linalg.errors import MatrixError, check_square, explain
-from riemspd.linalg.kernels import backend as kernels
 from riemspd.linalg.operation import Gradients, Operation
 from riemspd.linalg.scalar import Scalar
 from riemspd.linalg.tensors import (
@@ -24,7 +25,6 @@ from riemspd.linalg.tensors import (
     transformed,
     uncompiled,
 )
-from riemspd.linalg.tolerances import graded_resolution, resolution
 
 _SOLVER_NOISE = 4  # times the resolution
 

@@ -8,9 +8,9 @@ from torch.types import Device
 
 from riemspd import linalg
 from riemspd.nn.inputs import as_matrices, check_sizes, looks_like_matrices
+from riemspd.nn.matrix.regularize import positive_size
 from riemspd.nn.module import ManifoldModule
-from riemspd.nn.regularize import positive_size
-from riemspd.nn.scale import Scale
+from riemspd.nn.norms.scale import Scale
 from riemspd.signal import series
 
 InputType = Literal["raw", "cov"]

@@ -10,9 +10,9 @@ from torch.types import Device
 from riemspd import linalg, nn
 from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import Model, classifier
+from riemspd.nn.frontends.segments import Segment
 from riemspd.nn.inputs import as_matrices, as_sizes, check_range, check_sizes
 from riemspd.nn.module import unchanged_on_error
-from riemspd.nn.segments import Segment
 from riemspd.signal import shrink
 
 

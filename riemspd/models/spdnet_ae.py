@@ -11,8 +11,8 @@ from torch.types import Device
 from riemspd import linalg, nn
 from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import InputType, Model, as_input, check_input_type
-from riemspd.nn.distributed import with_zero_gradients
 from riemspd.nn.inputs import as_matrices, as_sizes, cast_like, looks_like_matrices
+from riemspd.nn.norms.distributed import with_zero_gradients
 from riemspd.signal import covariance
 
 

@@ -13,7 +13,7 @@ def test_what_has_not_converged_is_never_returned(tmp_path):
     code = """
         import pytest, torch
         from riemspd import SPD, linalg
-        from riemspd.linalg.kernels import eigen, orthogonal
+        from riemspd.backends.cpu import eigen, orthogonal
 
         assert eigen.SWEEPS_PER_EIGENVALUE and orthogonal.JACOBI_SWEEPS
         eigen.SWEEPS_PER_EIGENVALUE = orthogonal.JACOBI_SWEEPS = 1
@@ -46,9 +46,9 @@ def test_the_bounds_checks_cover_blocks_and_tiles(tmp_path):
     # Each stray access stays within memory that the test owns, should a check be missing.
     code = """
         import sys, pytest, torch
-        from riemspd.linalg.kernels import jobs, launch, programs
-        from riemspd.linalg.kernels.jobs import block_for, claim, finish, load, scratch, store
-        from riemspd.linalg.kernels.lanes import full
+        from riemspd.backends.cpu import jobs, launch, programs
+        from riemspd.backends.cpu.jobs import block_for, claim, finish, load, scratch, store
+        from riemspd.backends.cpu.lanes import full
 
         matrix = jobs._matrix
 

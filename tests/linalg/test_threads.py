@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from riemspd import SPD, linalg
-from riemspd.linalg.threads import spread
+from riemspd.backends.threads import spread
 from tests.geometry_support import gradient, points
 
 pytestmark = pytest.mark.usefixtures("two_threads")

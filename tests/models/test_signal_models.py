@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from riemspd import linalg, nn
 from riemspd.manifolds import FlatMetric
 from riemspd.models import EEGSPDNet, Green, MAtt, PhaseSPDNet, SPDNet, TSMNet
-from riemspd.nn.regularize import shrink
+from riemspd.nn.matrix.regularize import shrink
 from riemspd.optim import RiemannianAdam
 from riemspd.signal import filter_bank
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from riemspd.nn.covariance import CovLayer
-from riemspd.nn.delay import PhaseDelay
+from riemspd.nn.frontends.covariance import CovLayer
+from riemspd.nn.frontends.delay import PhaseDelay
 from riemspd.signal import covariance, oas
 
 

@@ -7,8 +7,12 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from riemspd.nn.convolution import ChannelwiseFilterCov, SpatioTemporalCov, WindowedConvCov
-from riemspd.nn.wavelet import WaveletCov
+from riemspd.nn.frontends.convolution import (
+    ChannelwiseFilterCov,
+    SpatioTemporalCov,
+    WindowedConvCov,
+)
+from riemspd.nn.frontends.wavelet import WaveletCov
 from riemspd.signal import covariance, real_covariance, windows
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from riemspd.nn.moments import FeatureBatchNorm, RunningCenter
+from riemspd.nn.norms.moments import FeatureBatchNorm, RunningCenter
 
 
 def test_training_equals_torch_and_evaluation_starts_from_the_first_batch():

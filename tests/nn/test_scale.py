@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from riemspd.nn.scale import Scale
+from riemspd.nn.norms.scale import Scale
 from riemspd.signal import covariance
 
 

@@ -9,9 +9,9 @@ from torch.types import Device
 
 from riemspd import linalg
 from riemspd.manifolds import SPD, Metric
-from riemspd.nn.distributed import gather
 from riemspd.nn.inputs import as_matrices, check_sizes
-from riemspd.nn.running import RunningStatistics
+from riemspd.nn.norms.distributed import gather
+from riemspd.nn.norms.running import RunningStatistics
 from riemspd.nn.weights import positive_definite, reset_to_identity, spd_weight
 
 # Added to the dispersion of the centred batch, which has no unit.

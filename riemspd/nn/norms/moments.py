@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.types import Device
 
 from riemspd import linalg
-from riemspd.nn.distributed import gather
 from riemspd.nn.inputs import cast_like
 from riemspd.nn.module import ManifoldModule
-from riemspd.nn.running import RunningStatistics
+from riemspd.nn.norms.distributed import gather
+from riemspd.nn.norms.running import RunningStatistics
 
 _EPSILON = 1e-5
 

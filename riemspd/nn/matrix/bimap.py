@@ -11,8 +11,8 @@ from riemspd import linalg
 from riemspd.manifolds import SPD
 from riemspd.nn import weights
 from riemspd.nn.inputs import as_matrices, as_sizes, check_range, check_sizes
+from riemspd.nn.matrix.spectral import ReEig
 from riemspd.nn.module import ManifoldModule
-from riemspd.nn.spectral import ReEig
 
 _ROUNDING = 16  # eigenvalues below this many eps of the trace are not reliably resolved
 

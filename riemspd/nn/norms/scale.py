@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.types import Device
 
 from riemspd import linalg
-from riemspd.nn.distributed import gather
 from riemspd.nn.inputs import cast_like
 from riemspd.nn.module import ManifoldModule
+from riemspd.nn.norms.distributed import gather
 from riemspd.signal.series import as_signals, center, check_finite, in_chunks
 
 _OTHER_UNIT = 200  # amplitudes this many times off are not a louder subject

@@ -9,12 +9,12 @@ import math
 import torch
 from torch import Tensor
 
+from riemspd.backends.threads import spread
+from riemspd.backends.tolerances import CLOSE, resolution, suspect_pivot
 from riemspd.linalg.entries import add_identity, diagonal, identity_like, sym
 from riemspd.linalg.errors import is_symmetric
 from riemspd.linalg.scalar import Log
 from riemspd.linalg.tensors import anywhere, finite, smallest, transformed
-from riemspd.linalg.threads import spread
-from riemspd.linalg.tolerances import CLOSE, resolution, suspect_pivot
 
 
 def _marked(sound: Tensor, failed: Tensor | None = None) -> Tensor | None:

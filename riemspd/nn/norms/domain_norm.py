@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from riemspd import linalg
 from riemspd.linalg import listed
-from riemspd.nn.distributed import gather
-from riemspd.nn.domain_table import DomainTable, Statistics
+from riemspd.nn.norms.distributed import gather
+from riemspd.nn.norms.domain_table import DomainTable, Statistics
 
 Domains = linalg.TensorLike | None
 

@@ -8,8 +8,8 @@ from torch.types import Device
 
 from riemspd import linalg
 from riemspd.manifolds import SPD, Metric
-from riemspd.nn.bimap import BiMap
 from riemspd.nn.inputs import as_mask, as_matrices
+from riemspd.nn.matrix.bimap import BiMap
 from riemspd.nn.module import ManifoldModule
 
 

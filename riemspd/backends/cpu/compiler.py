@@ -11,8 +11,8 @@ from typing import Any
 import numba
 from numba.core.ccallback import CFunc
 
-from riemspd.linalg import tolerances
-from riemspd.linalg.kernels import blocks, programs
+from riemspd.backends import tolerances
+from riemspd.backends.cpu import blocks, programs
 
 
 @functools.cache

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from riemspd.linalg import lapack
-from riemspd.linalg.kernels.launch import launch
+from riemspd.backends import plain as lapack
+from riemspd.backends.cpu.launch import launch
 from riemspd.linalg.tensors import batch_shape
 
 

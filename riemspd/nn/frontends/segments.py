@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.types import Device
 
 from riemspd import linalg
-from riemspd.nn.distributed import mean_over_ranks
 from riemspd.nn.inputs import widest
+from riemspd.nn.norms.distributed import mean_over_ranks
 from riemspd.signal import covariance, real_covariance, window_bounds
 from riemspd.signal.series import as_signals, check_finite
 

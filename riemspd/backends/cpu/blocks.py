@@ -15,7 +15,7 @@ from numba.extending import (
     type_callable,
 )
 
-from riemspd.linalg.kernels.lanes import Lanes, broadcast, intrinsic
+from riemspd.backends.cpu.lanes import Lanes, broadcast, intrinsic
 
 # For functions that only kernels call: compiled once for each precision, with no wrappers.
 jit: Any = register_jitable(error_model="numpy", no_cfunc_wrapper=True)

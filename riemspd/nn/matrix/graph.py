@@ -10,10 +10,10 @@ from torch.types import Device
 
 from riemspd import linalg
 from riemspd.manifolds import SPD, Metric
-from riemspd.nn.bimap import BiMap
-from riemspd.nn.distributed import mean_over_ranks
 from riemspd.nn.inputs import as_matrices, widest
+from riemspd.nn.matrix.bimap import BiMap
 from riemspd.nn.module import ManifoldModule
+from riemspd.nn.norms.distributed import mean_over_ranks
 
 _ROUNDING = 1e-5  # a node at the radius is inside it, however its coordinates were rounded
 

@@ -13,7 +13,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from riemspd.linalg.kernels.layout import LANE_BYTES
+from riemspd.backends.cpu.layout import LANE_BYTES
 
 # An intrinsic is defined on types and called on values, which a type checker cannot follow.
 intrinsic: Any = extending.intrinsic

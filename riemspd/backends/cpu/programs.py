@@ -5,10 +5,10 @@ A docstring lists the operands in order. The last one always flags the items tha
 
 from typing import Any
 
-from riemspd.linalg.kernels import dense, eigen, layout, orthogonal, triangular
-from riemspd.linalg.kernels.blocks import jit, transpose
-from riemspd.linalg.kernels.dense import GENERAL, LOWER, SYMMETRIC, UPPER, multiply
-from riemspd.linalg.kernels.jobs import (
+from riemspd.backends.cpu import dense, eigen, layout, orthogonal, triangular
+from riemspd.backends.cpu.blocks import jit, transpose
+from riemspd.backends.cpu.dense import GENERAL, LOWER, SYMMETRIC, UPPER, multiply
+from riemspd.backends.cpu.jobs import (
     Job,
     block_for,
     claim,
@@ -21,8 +21,8 @@ from riemspd.linalg.kernels.jobs import (
     store,
     wanted,
 )
-from riemspd.linalg.kernels.lanes import epsilon, full, some, sqrt, tiny, where
-from riemspd.linalg.tolerances import CLOSE
+from riemspd.backends.cpu.lanes import epsilon, full, some, sqrt, tiny, where
+from riemspd.backends.tolerances import CLOSE
 
 
 def eigh(job: Job) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from riemspd.linalg.kernels.blocks import jit, keep_apart
-from riemspd.linalg.kernels.dense import magnitude, rescale
-from riemspd.linalg.kernels.lanes import copysign, epsilon, full, some, sqrt, where
+from riemspd.backends.cpu.blocks import jit, keep_apart
+from riemspd.backends.cpu.dense import magnitude, rescale
+from riemspd.backends.cpu.lanes import copysign, epsilon, full, some, sqrt, where
 
 SWEEPS_PER_EIGENVALUE = 30  # LAPACK's limit; about two are needed
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from riemspd.linalg.kernels.blocks import jit, keep_apart
-from riemspd.linalg.kernels.lanes import full, some, sqrt, where
-from riemspd.linalg.tolerances import resolution, suspect_pivot
+from riemspd.backends.cpu.blocks import jit, keep_apart
+from riemspd.backends.cpu.lanes import full, some, sqrt, where
+from riemspd.backends.tolerances import resolution, suspect_pivot
 
 _resolution, _suspect_pivot = jit(resolution), jit(suspect_pivot)
 

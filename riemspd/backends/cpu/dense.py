@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from riemspd.linalg.kernels.blocks import jit, keep_apart
-from riemspd.linalg.kernels.lanes import full, larger, power_of_two, tiny
-from riemspd.linalg.tolerances import ASYMMETRY
+from riemspd.backends.cpu.blocks import jit, keep_apart
+from riemspd.backends.cpu.lanes import full, larger, power_of_two, tiny
+from riemspd.backends.tolerances import ASYMMETRY
 
 # What multiply may assume: the result is symmetric, and also a is lower or upper triangular.
 GENERAL, SYMMETRIC, LOWER, UPPER = range(4)

@@ -16,7 +16,7 @@ from torch.types import Device
 from riemspd import linalg
 from riemspd.nn.inputs import cast_like, check_sizes
 from riemspd.nn.module import ManifoldModule
-from riemspd.nn.moments import FeatureBatchNorm
+from riemspd.nn.norms.moments import FeatureBatchNorm
 from riemspd.signal import window_bounds, windows
 from riemspd.signal.convolution import convolve_and_reduce
 from riemspd.signal.covariances import average, scatter

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from riemspd.linalg.kernels.blocks import jit, keep_apart
-from riemspd.linalg.kernels.dense import dot_rows
-from riemspd.linalg.kernels.lanes import copysign, epsilon, full, some, sqrt, tiny, where
+from riemspd.backends.cpu.blocks import jit, keep_apart
+from riemspd.backends.cpu.dense import dot_rows
+from riemspd.backends.cpu.lanes import copysign, epsilon, full, some, sqrt, tiny, where
 
 JACOBI_SWEEPS = 30
 

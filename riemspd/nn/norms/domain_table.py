@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from riemspd.nn.batchnorm import Normalization
+from riemspd.nn.norms.batchnorm import Normalization
 
 # Rows set aside for domains to come: weight averaging copies buffers, so their shape must hold.
 _ROWS = 128

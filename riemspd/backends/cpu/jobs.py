@@ -7,10 +7,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from riemspd.linalg.kernels import layout
-from riemspd.linalg.kernels.blocks import CHECKED, address_of, block_at, jit, keep_apart, transpose
-from riemspd.linalg.kernels.lanes import Lanes, intrinsic, some, where
-from riemspd.linalg.kernels.layout import HEADER, LANE_BYTES, RECORD, TILE
+from riemspd.backends.cpu import layout
+from riemspd.backends.cpu.blocks import CHECKED, address_of, block_at, jit, keep_apart, transpose
+from riemspd.backends.cpu.lanes import Lanes, intrinsic, some, where
+from riemspd.backends.cpu.layout import HEADER, LANE_BYTES, RECORD, TILE
 
 # A job arrives as a pointer to floats, which is how it tells a kernel its precision.
 Job = Any

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from riemspd.linalg.kernels import layout
-from riemspd.linalg.threads import Kernel, run_on_threads
+from riemspd.backends.cpu import layout
+from riemspd.backends.threads import Kernel, run_on_threads
 
 _SCRATCH_BLOCKS = 5  # the most square blocks that any kernel takes
 _SCRATCH_ROWS = 8  # and the most single rows
@@ -19,7 +19,7 @@ _RUNS = 32  # for each thread: enough to balance their loads, and too few to con
 
 @functools.cache
 def _kernel(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    from riemspd.linalg.kernels.compiler import compile_kernel
+    from riemspd.backends.cpu.compiler import compile_kernel
 
     compiled = compile_kernel(name, str(dtype).removeprefix("torch."))
     return Kernel(compiled.address), compiled

@@ -1,0 +1,1 @@
+"""The primitives behind ``linalg``, and the back ends that provide them."""

@@ -1,0 +1,1 @@
+"""Layers from signals to matrices."""

@@ -1,0 +1,1 @@
+"""Layers from matrices to matrices."""

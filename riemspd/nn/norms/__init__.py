@@ -1,0 +1,1 @@
+"""Layers that keep statistics of their input."""
