@@ -15,7 +15,7 @@ from torch.utils.data import TensorDataset
 
 from benchmarks import peers
 from riemspd import estimators, models
-from riemspd.estimators.training import train
+from riemspd.estimators.neural.training import train
 
 SIGNAL_MODELS = ["SPDNet", "SPDNetAE", "PhaseSPDNet", "TSMNet", "EEGSPDNet", "Green", "MAtt"]
 BAND_MODELS = ["TensorCSPNet", "GraphCSPNet"]

@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 from riemspd import models, signal
 from riemspd.estimators import SPDClassifier, classifier
-from riemspd.estimators.training import Batches
+from riemspd.estimators.neural.training import Batches
 from tests.estimators_support import SMALL, as_epochs, problem
 
 

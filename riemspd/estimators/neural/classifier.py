@@ -16,7 +16,7 @@ from torch.utils.data import TensorDataset
 
 from riemspd.estimators.domains import DomainClassifier, Groups, read_domains, whiten
 from riemspd.estimators.inputs import Layout, read_labels, read_trials
-from riemspd.estimators.training import train
+from riemspd.estimators.neural.training import train
 from riemspd.models import SPDNet, TSMNet
 from riemspd.models.base import Model
 from riemspd.nn.inputs import check_range, check_sizes, looks_like_matrices
