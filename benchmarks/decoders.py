@@ -1,132 +1,133 @@
 """The methods of the accuracy benchmark.
 
-Each fits some of a task's trials, and returns the function that predicts the labels of others.
+Each takes a task and a seed, and returns the ``decode`` function that ``Task.scores`` takes.
 """
 
-from functools import partial
+import itertools
+from functools import cache, partial
 
 import numpy as np
-import pyriemann
-import spd_learn.models
-import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from torch.utils.data import TensorDataset
+from pyriemann.estimation import Covariances, TimeDelayCovariances, XdawnCovariances
+from pyriemann.tangentspace import TangentSpace
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import SVC
 
-from benchmarks import peers
-from riemspd import estimators, models
-from riemspd.estimators.neural.training import train
+from benchmarks.protocols import SCORES
+from riemspd import estimators
 
-SIGNAL_MODELS = ["SPDNet", "SPDNetAE", "PhaseSPDNet", "TSMNet", "EEGSPDNet", "Green", "MAtt"]
-BAND_MODELS = ["TensorCSPNet", "GraphCSPNet"]
+PENALTIES = (1e3, 1e2, 1e1, 1, 1e-1, 1e-2)
 
 
-def _arguments(name, task):
-    """What both libraries' models must be told beyond their sizes."""
-    if name == "Green":
-        return {"sfreq": task.sfreq, "oct_min": 3, "oct_max": 5}
-    return {"order": 2, "lag": 3} if name == "PhaseSPDNet" else {}
+def tangent_vectors(task, X, covariances, training, test):
+    """pyRiemann's tangent vectors of both sets of trials, at each domain's mean where given."""
+    covariances.fit(X[training].astype(np.float64), task.y[training])
+    matrices = [covariances.transform(X[trials].astype(np.float64)) for trials in (training, test)]
+    if task.domains is None:
+        tangent = TangentSpace().fit(matrices[0])
+        return [tangent.transform(part) for part in matrices]
+    result = []
+    for part, domains in zip(matrices, (task.domains[training], task.domains[test]), strict=True):
+        n = part.shape[-1]
+        result.append(np.empty((len(part), n * (n + 1) // 2)))
+        for members in (domains == domain for domain in np.unique(domains)):
+            result[-1][members] = TangentSpace().fit_transform(part[members])
+    return result
 
 
-def classical(name, recentred, task, trials, seed, budget):
-    def domains(trials):
-        return task.subject[trials] if recentred else None
+def searched(task, front_ends, heads):
+    """The front end and head that score best on three inner folds, fitted on all training trials.
 
-    def matrices(trials):
-        return estimators.Covariances().transform(task.X[trials])
+    A front end is a pair of signals and a covariance estimator.
+    """
 
-    if name == "MDM":
-        mdm = estimators.MDM().fit(matrices(trials), task.y[trials], domains=domains(trials))
-        return lambda test: mdm.predict(matrices(test), domains(test))
-    tangent = estimators.TangentSpace()
-    vectors = tangent.fit_transform(matrices(trials), domains=domains(trials))
-    linear = LogisticRegression().fit(vectors, task.y[trials])
-    return lambda test: linear.predict(tangent.transform(matrices(test), domains(test)))
+    def decode(training, test):
+        @cache
+        def everything(index):
+            return tangent_vectors(task, *front_ends[index], training, test)
 
+        def inner_scores(index, fitted, validated):
+            if task.domains is None:
+                parts = tangent_vectors(
+                    task, *front_ends[index], *training_parts(fitted, validated)
+                )
+            else:  # a domain's vectors depend on no other domain's
+                parts = [everything(index)[0][part] for part in (fitted, validated)]
+            y, truth = (task.y[part] for part in training_parts(fitted, validated))
+            outputs = (task.outputs(head.fit(parts[0], y), parts[1]) for head in heads)
+            return [SCORES[task.metric](truth, output) for output in outputs]
 
-def classical_peer(name, recentred, task, trials, seed, budget):
-    def matrices(trials):
-        x = pyriemann.estimation.Covariances("oas").transform(task.X[trials].astype(np.float64))
-        for subject in np.unique(task.subject[trials]) if recentred else ():
-            own = task.subject[trials] == subject
-            x[own] = pyriemann.preprocessing.Whitening(metric="riemann").fit_transform(x[own])
-        return x
+        def training_parts(*positions):
+            return [training[part] for part in positions]
 
-    if name == "MDM":
-        steps = [pyriemann.classification.MDM()]
-    else:
-        steps = [pyriemann.tangentspace.TangentSpace(), LogisticRegression()]
-    pipeline = make_pipeline(*steps).fit(matrices(trials), task.y[trials])
-    return lambda test: pipeline.predict(matrices(test))
+        table = np.zeros((len(front_ends), len(heads)))
+        for fold in task.inner_folds(training) if table.size > 1 else ():
+            table += [inner_scores(index, *fold) for index in range(len(front_ends))]
+        front_end, head = np.unravel_index(table.argmax(), table.shape)
+        fitted, tested = everything(front_end)
+        return task.outputs(heads[head].fit(fitted, task.y[training]), tested)
 
-
-def network(name, with_domains, task, trials, seed, budget):
-    def domains(trials):
-        return task.subject[trials] if with_domains else None
-
-    options = {f"module__{key}": value for key, value in _arguments(name, task).items()}
-    classifier = estimators.SPDClassifier(
-        getattr(models, name), verbose=False, random_state=seed, **budget, **options
-    )
-    classifier.fit(task.X[trials], task.y[trials], domains(trials))
-    return lambda test: classifier.predict(task.X[test], domains(test))
+    return decode
 
 
-class Whole(torch.nn.Module):
-    """A model with nothing to prepare, in the form that ``train`` takes."""
-
-    def __init__(self, model):
-        super().__init__()
-        self.head = model
+def _linear(task, penalties):
+    if task.metric == "R²":
+        return [Ridge(penalty) for penalty in penalties]
+    return [LogisticRegression(C=1 / penalty, max_iter=300) for penalty in penalties]
 
 
-def network_peer(name, task, trials, seed, budget):
-    """spd_learn's model on microvolts, with SPDClassifier's batches, steps and schedule."""
-    torch.manual_seed(seed)
-    x, y = torch.from_numpy(task.X[trials]) * task.to_microvolts, task.y[trials]
-    sizes = {"n_chans": x.shape[-2], "n_outputs": len(np.unique(task.y))}
-    prepare = torch.nn.Identity()
-    if name == "GraphCSPNet":
-        ours = models.GraphCSPNet(**sizes, n_freqs=x.shape[1], scale=1.0).fit_graph(x)
-        model = peers.GraphCSPNet(ours.graph.adjacency, ours.dims, sizes["n_outputs"])
-        prepare = ours.covariances
-    else:
-        if name == "TensorCSPNet":
-            sizes |= {"n_freqs": x.shape[1], "dims": models.TensorCSPNet(**sizes).dims}
-        model = getattr(spd_learn.models, name)(**sizes, **_arguments(name, task))
-    settings = estimators.SPDClassifier(None, **budget)
-    train(
-        Whole(model),
-        TensorDataset(prepare(x), torch.from_numpy(y).long()),
-        verbose=False,
-        callbacks=(),
-        undecayed=("*.foi", "*.fwhm", "*.shrinkage_logit"),
-        criterion__weight=torch.tensor(len(y) / np.bincount(y)).float(),
-        **{
-            key: getattr(settings, key)
-            for key in ("max_epochs", "batch_size", "lr", "weight_decay")
-        },
-    )
+def expert(penalties, task, seed):
+    """OAS covariances (xDAWN's for P300), the tangent space, and logistic or ridge regression."""
+    p300 = task.kind == "p300"
+    covariances = XdawnCovariances(4, estimator="oas") if p300 else Covariances("oas")
+    return searched(task, [(task.for_experts(), covariances)], _linear(task, penalties))
 
-    @torch.no_grad()
-    def predict(test):
-        x = torch.from_numpy(task.X[test]) * task.to_microvolts
-        return model.eval()(prepare(x)).argmax(1).numpy()
 
-    return predict
+def augmented(task, seed):
+    """pyRiemann's time-delay covariances, with their delays and the penalty tuned."""
+    delays = [[lag, 2 * lag] for lag in (1, 4)] if task.X.shape[1] < 32 else [[1], [4]]
+    front_ends = [(task.X, TimeDelayCovariances(d, estimator="oas")) for d in delays]
+    return searched(task, front_ends, _linear(task, PENALTIES))
+
+
+def moabb_leader(task, seed):
+    """MOABB's ACM+TS+SVM (Carrara and Papadopoulo 2023), on part of its grid of orders and lags."""
+    from moabb.pipelines.features import AugmentedDataset
+
+    embeddings = [(1, 1), *itertools.product((2, 4, 8), (2, 6))]
+    front_ends = [
+        (AugmentedDataset(order, lag).transform(task.X), Covariances("cov"))
+        for order, lag in embeddings
+        if order * task.X.shape[1] <= 128
+    ]
+    heads = [SVC(C=c, kernel=k) for c, k in itertools.product((0.5, 1, 1.5), ("rbf", "linear"))]
+    return searched(task, front_ends, heads)
+
+
+def _ours(task, X, estimator, fit_takes):
+    def decode(training, test):
+        estimator.fit(X[training], task.y[training], **task.metadata(training, fit_takes))
+        return task.outputs(estimator, X[test], **task.metadata(test, ["domains"]))
+
+    return decode
+
+
+def network(name, task, seed):
+    """One of our networks on its defaults. For SSVEP it is told the frequencies, as the peer is."""
+    from riemspd import models
+
+    estimator = estimators.SPDClassifier(getattr(models, name), verbose=False, random_state=seed)
+    return _ours(task, task.for_experts(), estimator, ["domains"])
 
 
 def methods(task):
-    """Each method that suits the task by its name, and whether it depends on the seed."""
-    found = {}
-    for name in ("TS+LR", "MDM") if task.X.ndim == 3 else ():
-        label = f"{name}, recentred" if task.across_subjects else name
-        found[f"riemspd {label}"] = partial(classical, name, task.across_subjects), False
-        found[f"pyriemann {label}"] = partial(classical_peer, name, task.across_subjects), False
-    for name in SIGNAL_MODELS if task.X.ndim == 3 else BAND_MODELS:
-        if task.across_subjects:
-            found[f"riemspd {name}, domains"] = partial(network, name, True), True
-        found[f"riemspd {name}"] = partial(network, name, False), True
-        if name != "SPDNetAE":
-            found[f"spd_learn {name}"] = partial(network_peer, name), True
+    """The methods that suit the task, by name."""
+    found = {
+        "pyRiemann, default": partial(expert, [1]),
+        "pyRiemann, tuned": partial(expert, PENALTIES),
+        "pyRiemann, augmented": augmented,
+    }
+    if task.kind == "imagery":
+        found["MOABB ACM+TS+SVM"] = moabb_leader
+    if task.metric != "R²":
+        found["riemspd TSMNet"] = partial(network, "TSMNet")
     return found
