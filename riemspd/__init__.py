@@ -6,10 +6,20 @@ from types import ModuleType
 from geoopt import ManifoldParameter
 
 from riemspd import linalg, manifolds
+from riemspd.checks import deferred_checks
 from riemspd.manifolds import SPD, FlatMetric, Metric, Stiefel
 
 __version__ = "0.1.0"
-__all__ = ["SPD", "FlatMetric", "ManifoldParameter", "Metric", "Stiefel", "linalg", "manifolds"]
+__all__ = [
+    "SPD",
+    "FlatMetric",
+    "ManifoldParameter",
+    "Metric",
+    "Stiefel",
+    "deferred_checks",
+    "linalg",
+    "manifolds",
+]
 
 _ON_DEMAND = ("optim", "signal", "nn", "models", "estimators", "datasets", "plot", "testing")
 

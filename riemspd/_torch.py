@@ -1,0 +1,46 @@
+"""Every private torch name that riemspd uses, with why there is no public way."""
+
+import torch
+from torch import Tensor
+from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
+from torch._subclasses.fake_tensor import FakeTensor
+
+#: Whether autocast is on for the CPU or CUDA. The public test takes a call for each device.
+autocasting = torch._C._is_any_autocast_enabled
+
+#: Whether a tensor has memory of its own, which those batched by ``torch.autograd`` do not.
+has_storage = torch._C._has_storage
+
+#: Whether a ``torch.func`` transform is under way. It has no public state.
+in_func_transform = torch._C._are_functorch_transforms_active
+
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_TRACERS = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
+
+
+def transformed() -> bool:
+    """Whether a ``torch.func`` transform or forward-mode differentiation is under way."""
+    return in_func_transform() or torch.autograd.forward_ad._current_level >= 0
+
+
+def derivative_levels() -> list[str]:
+    """The derivatives that ``torch.func`` is taking, each "Jvp" or "Grad"."""
+    kinds = (level.key().name for level in torch._C._functorch.get_interpreter_stack() or ())
+    return [kind for kind in kinds if kind in ("Jvp", "Grad")]
+
+
+def traced(x: Tensor) -> bool:
+    """Whether x only stands for a tensor, as under ``torch.compile``, export or a fake mode."""
+    if torch.compiler.is_compiling() or type(x) is FakeTensor:
+        return True
+    return _dispatch_modes() > 0 and any(torch._C._get_dispatch_mode(key) for key in _TRACERS)
+
+
+def version(x: Tensor) -> int:
+    """A count of the changes made to x in place, which inference tensors do not keep."""
+    return 0 if x.is_inference() else x._version
+
+
+def keep_in_graphs(name: str) -> None:
+    """Stop the compiler from dropping or reordering an operator of ours that returns nothing."""
+    _register_effectful_op(getattr(torch.ops.riemspd, name).default, _EffectType.ORDERED)
