@@ -13,17 +13,22 @@ from threadpoolctl import threadpool_limits
 from benchmarks import timing
 
 SUITES = {
-    "targets": ["geometry.targets", "models.targets", "estimators.targets"],
+    "highlights": ["geometry.highlights", "models.highlights", "estimators.highlights"],
+    "pairs": ["geometry.pairs"],
+    "large": ["geometry.large"],
+    "hermitian": ["geometry.hermitian"],
     "geometry": ["geometry.sweep"],
     "layers": ["layers.sweep"],
     "models": ["models.sweep"],
     "estimators": ["estimators.sweep"],
 }
-MANY = 6
+SWEEP = ["geometry", "layers", "models", "estimators"]  # hundreds of cases, so one round of each
+GROUPS = {"sweep": SWEEP, "all": list(SUITES)}
+MANY = 5
 
 
-def cases(suites):
-    for source in (source for suite in suites for source in SUITES[suite]):
+def cases(suite):
+    for source in SUITES[suite]:
         module, function = source.split(".")
         yield from getattr(importlib.import_module(f"benchmarks.{module}"), function)()
 
@@ -45,37 +50,49 @@ def by_input(results):
     return rows
 
 
+def summary(results):
+    """How many cases are at least as fast as their fastest peer, and the worst ones."""
+    compared = sorted((r for r in results if r.peer != "none"), key=lambda r: r.ratio)
+    if not compared:
+        return []
+    ahead, table = sum(r.ratio >= 1 for r in compared), by_input(compared)
+    return [
+        *(["", *table] if len(table) > 2 else []),
+        f"\n{ahead} of {len(compared)} cases ({ahead / len(compared):.1%}) are at least as fast as "
+        f"the fastest peer. The median is {statistics.median(r.ratio for r in compared):.1f}×. "
+        "The worst:\n",
+        timing.HEADER,
+        *compared[:5],
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} or all; default targets")
+    names = ", ".join([*SUITES, *GROUPS])
+    parser.add_argument("suites", nargs="*", default=["highlights"], help=f"any of {names}")
     parser.add_argument("--match", default="", help="run only the cases that match this pattern")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", type=torch.device)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="default 5, and 1 in the sweep")
     options = parser.parse_args()
-    suites = list(SUITES) if options.suites == ["all"] else options.suites or ["targets"]
+    suites = [suite for name in options.suites for suite in GROUPS.get(name, [name])]
     if unknown := set(suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}")
 
     warnings.simplefilter("ignore")  # the peers' notices about convergence
     if options.threads != torch.get_num_threads():
         torch.set_num_threads(options.threads)
-    print(f"torch {torch.__version__} on {options.device}, {options.threads} threads\n")
+    chosen = [(s, case) for s in suites for case in cases(s) if re.search(options.match, case.name)]
+    device = options.device
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else device
+    print(f"torch {torch.__version__} on {where}, {options.threads} threads\n")
     print(timing.HEADER)
     results = []
-    for case in cases(suites):
-        if re.search(options.match, case.name):
-            with threadpool_limits(options.threads, "blas"):
-                results.append(timing.run(case, torch.device(options.device), options.rounds))
+    with threadpool_limits(options.threads, "blas"):
+        for suite, case in chosen:
+            results.append(timing.run(case, device, options.rounds or (1 if suite in SWEEP else 5)))
             print(results[-1], flush=True)
-
-    compared = [r for r in results if r.peer != "none"]
-    if suites != ["targets"]:
-        print("", *by_input(compared), sep="\n")
-    compared.sort(key=lambda r: r.ratio)
-    missed = sum(r.ratio < r.case.target for r in compared)
-    print(f"\n{len(compared) - missed} of {len(compared)} cases meet their target. The worst:\n")
-    print(timing.HEADER, *compared[:5], sep="\n")
+    print(*summary(results), sep="\n")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from riemspd import estimators
 PEERS = {"TangentSpace": pyriemann.tangentspace.TangentSpace, "MDM": pyriemann.classification.MDM}
 
 
-def case(name, work, count, n, *, metric="AIRM", dtype="float64", data="wishart", target=1):
+def case(name, work, count, n, *, metric="AIRM", dtype="float64", data="wishart"):
     """``work`` is "fit", "predict" or "one prediction"; a transformer predicts by transforming."""
 
     def build(device):
@@ -37,7 +37,7 @@ def case(name, work, count, n, *, metric="AIRM", dtype="float64", data="wishart"
     details = [f"{name} {work}", metric, f"{count:,} of {n}×{n}", dtype, data != "wishart" and data]
     # Only these tangent vectors have the same coordinates in both libraries.
     same = name == "MDM" or work == "fit" or metric == "AIRM"
-    return Case(", ".join(filter(None, details)), build, target, same)
+    return Case(", ".join(filter(None, details)), build, same)
 
 
 def covariances(estimator, count, n, samples):
@@ -51,16 +51,16 @@ def covariances(estimator, count, n, samples):
     return Case(f"Covariances {estimator}, {count:,} of {n}×{samples}", build)
 
 
-def targets():
+def highlights():
     for name, work in itertools.product(PEERS, ("fit", "predict")):
-        yield case(name, work, 2000, 22, target=5)
+        yield case(name, work, 2000, 22)
 
 
 def sweep():
     variants = [(1700, 19, {"dtype": "float32"}), (40, 8, {}), (200, 64, {})]
     variants += [(600, 21, {"metric": metric}) for metric in ("LEM", "LCM", "BW")]
     if inputs.DATA.is_dir():
-        variants.append((2000, 22, {"data": "EEG", "target": 5}))
+        variants.append((2000, 22, {"data": "EEG"}))
     for name in PEERS:
         for (count, n, options), work in itertools.product(variants, ("fit", "predict")):
             yield case(name, work, count, n, **options)

@@ -1,7 +1,7 @@
 """Matrix functions, signal functions and geometry, beside every peer that has them."""
 
 import itertools
-from functools import partial
+from functools import lru_cache, partial
 
 import geoopt
 import spd_learn.functional as sl
@@ -20,7 +20,8 @@ SPD_LEARN = {
     "LCM": "log_cholesky",
     "BW": "bures_wasserstein",
 }
-DTYPES = {"float32": torch.float32, "float64": torch.float64}
+METRICS = ("AIRM", "LEM", "LCM", "PEM", "BW")
+DTYPES = {name: getattr(torch, name) for name in ("float32", "float64", "complex64", "complex128")}
 
 
 def _functions():
@@ -120,7 +121,7 @@ def _geoopt(name):
 OPERATIONS = {
     name: {who: lambda x, y, u, f=f: f(x) for who, f in functions.items()}
     for name, functions in _functions()
-} | dict(itertools.chain(*map(_metric, ("AIRM", "LEM", "LCM", "PEM", "BW"))))
+} | dict(itertools.chain(*map(_metric, METRICS)))
 
 
 def _with_backward(function, arguments):
@@ -130,14 +131,23 @@ def _with_backward(function, arguments):
     return value
 
 
-def case(operation, count, n, dtype, *, data="wishart", mode="tensors", target=1):
-    """``mode`` is "tensors", "NumPy" or "backward". pyRiemann is tried on both kinds of array."""
+@lru_cache(maxsize=1)
+def _arguments(count, n, dtype, data):
+    torch.manual_seed(0)
+    make = partial(inputs.eeg if data == "EEG" else inputs.wishart, count or 1, n=n)
+    x, y = (make(dtype=DTYPES[dtype]) for _ in range(2))
+    u = SPD().logmap(x[0], y) / (8 * n)
+    return (x, y, u) if count else (x[0], y[0], u[0])
+
+
+def case(operation, count, n, dtype, *, data="wishart", mode="tensors"):
+    """``mode`` is "tensors", "NumPy" or "backward". pyRiemann is tried on both kinds of array.
+
+    A ``count`` of None gives matrices with no batch dimension.
+    """
 
     def build(device):
-        torch.manual_seed(0)
-        make = partial(inputs.eeg if data == "EEG" else inputs.wishart, count, n=n)
-        x, y = (make(dtype=DTYPES[dtype]).to(device) for _ in range(2))
-        u = SPD().logmap(x[0], y) / (8 * n)
+        x, y, u = (a.to(device) for a in _arguments(count, n, dtype, data))
         arguments = (linalg.logm(x) if operation == "expm" else x, y, u)
         arrays = [a.cpu().numpy() for a in arguments]
         functions = {}
@@ -145,7 +155,9 @@ def case(operation, count, n, dtype, *, data="wishart", mode="tensors", target=1
             if mode == "backward":
                 functions[name] = partial(_with_backward, f, arguments)
             elif name == OURS:
-                functions[name] = partial(f, *(arrays if mode == "NumPy" else arguments))
+                functions[name] = partial(
+                    f, *(arrays if mode == "NumPy" and x.is_cpu else arguments)
+                )
             else:
                 functions[name] = partial(f, *arguments)
                 if name == "pyriemann":
@@ -153,21 +165,43 @@ def case(operation, count, n, dtype, *, data="wishart", mode="tensors", target=1
         return functions
 
     details = [
-        f"{count:,} of {n}×{n}",
+        f"{count:,} of {n}×{n}" if count else f"one {n}×{n}",
         dtype,
         data != "wishart" and data,
         mode != "tensors" and mode,
     ]
-    return Case(", ".join([operation, *filter(None, details)]), build, target)
+    return Case(", ".join([operation, *filter(None, details)]), build)
 
 
-def targets():
-    for n, target in ((8, 15), (22, 15), (36, 10), (64, 3), (128, 1.5)):
-        yield case("eigh", 2048 if n <= 36 else 1024, n, "float32", target=target)
-    for name, target in (("LEM", 8), ("PEM", 8), ("AIRM", 6), ("BW", 6), ("LCM", 3)):
-        yield case(f"{name} dist", 2048, 22, "float64", target=target)
-    yield case("AIRM mean", 512, 22, "float64", target=6)
-    yield case("AIRM cdist", 128, 22, "float64", target=6)
+def highlights():
+    for n in (8, 19, 22, 30, 36, 64, 128):
+        yield case("eigh", 2048 if n <= 36 else 1024, n, "float32")
+    for name in METRICS:
+        yield case(f"{name} dist", 2048, 22, "float64")
+    yield case("AIRM mean", 512, 22, "float64")
+    yield case("AIRM cdist", 128, 22, "float64")
+
+
+def pairs():
+    """One distance, the first thing that anyone tries."""
+    for n, mode, name in itertools.product((3, 8, 22, 32, 64), ("NumPy", "tensors"), METRICS):
+        yield case(f"{name} dist", None, n, "float64", mode=mode)
+
+
+def large():
+    """Few matrices with many rows, as in fMRI atlases and MEG helmets."""
+    for count, n in ((20, 116), (200, 116), (30, 160), (60, 200), (20, 306)):
+        for operation in ("AIRM dist", "AIRM mean", "LEM dist", "LEM mean"):
+            yield case(operation, count, n, "float64")
+
+
+def hermitian():
+    """Cross-spectra."""
+    yield case("eigh", 2048, 22, "complex64")
+    for name in METRICS:
+        yield case(f"{name} dist", 2048, 22, "complex128")
+    yield case("AIRM geodesic", 2048, 22, "complex128")
+    yield case("AIRM mean", 512, 22, "complex128")
 
 
 def sweep():

@@ -15,8 +15,8 @@ DATA = Path(os.environ.get("RIEMSPD_DATA", Path(__file__).parents[2] / "shared" 
 def wishart(*batch, n, dtype=torch.float32):
     """Covariances of 4n white samples, whose condition numbers are near 9."""
     noise = torch.randn(*batch, n, 4 * n, dtype=dtype)
-    covariances = noise @ noise.mT
-    return (covariances + covariances.mT) / (8 * n)
+    covariances = noise @ noise.mH
+    return (covariances + covariances.mH) / (8 * n)
 
 
 @cache

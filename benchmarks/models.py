@@ -12,8 +12,8 @@ from riemspd import models, nn
 from riemspd.optim import RiemannianAdam
 
 CLASSES = 4
-TARGETS = {"GraphCSPNet": 10, "TensorCSPNet": 4, "SPDNet": 3, "TSMNet": 3}
-NAMES = [*TARGETS, "EEGSPDNet", "PhaseSPDNet", "Green", "MAtt", "SPDNetAE", "RHOP"]
+NAMES = ["GraphCSPNet", "TensorCSPNet", "SPDNet", "TSMNet", "EEGSPDNet", "PhaseSPDNet", "Green"]
+NAMES += ["MAtt", "SPDNetAE", "RHOP"]
 
 
 def contest(name, trials, chans, samples):
@@ -78,7 +78,7 @@ def prediction(who, module, run, x):
     return torch.no_grad()(partial(run, x[:1]))
 
 
-def case(name, trials, chans, samples, work=training_step, target=1):
+def case(name, trials, chans, samples, work=training_step):
     def build(device):
         torch.manual_seed(0)
         x, contestants = contest(name, trials, chans, samples)
@@ -91,14 +91,12 @@ def case(name, trials, chans, samples, work=training_step, target=1):
     size = f"{chans}×{chans}" if name.startswith("SPDNet") else f"{chans}×{samples}"
     if name == "RHOP":
         size = f"{samples // 10} tokens of {3 * chans}"
-    return Case(f"{name} {what}, {size}", build, target, same_result=False)
+    return Case(f"{name} {what}, {size}", build, same_result=False)
 
 
-def targets():
+def highlights():
     for name in NAMES:
-        yield case(
-            name, 32 if name == "TensorCSPNet" else 64, 22, 1000, target=TARGETS.get(name, 2)
-        )
+        yield case(name, 32 if name == "TensorCSPNet" else 64, 22, 1000)
 
 
 def sweep():

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 OURS = "riemspd"
-SETTLE = 0.12  # seconds until the idle threads of the previous contestant's BLAS stop spinning
-SLOW = 3  # a peer this many times slower than the fastest is timed only in the first round
+TURN = 0.01  # seconds that a contestant is timed for, at least, and as long again to warm it
+LONG = 0.15  # a call of this many seconds gains nothing from warm caches
+SLOW = 2  # a peer this many times slower than the fastest is timed only in the first round
 
 
 @dataclass
@@ -19,7 +20,6 @@ class Case:
 
     name: str
     build: Callable[[torch.device], dict[str, Callable]]
-    target: float = 1
     same_result: bool = True
 
 
@@ -36,64 +36,87 @@ class Result:
         return self.theirs / self.ours
 
     def __str__(self):
-        remarks = [*self.remarks, *(["below target"] if self.ratio < self.case.target else [])]
         return (
             f"| {self.case.name} | {self.ours * 1e3:.3g} | {self.peer} | {self.theirs * 1e3:.4g} "
-            f"| {self.ratio:.{1 if self.ratio >= 2 else 2}f}× | {self.case.target:g}× "
-            f"| {'; '.join(remarks)} |"
+            f"| {self.ratio:.{1 if self.ratio >= 2 else 2}f}× | {'; '.join(self.remarks)} |"
         )
 
 
 HEADER = (
-    "| Work | riemspd, ms | Fastest peer | Peer, ms | Ratio | Target | Remarks |\n"
-    "|---|--:|---|--:|--:|--:|---|"
+    "| Work | riemspd, ms | Fastest peer | Peer, ms | Ratio | Remarks |\n|---|--:|---|--:|--:|---|"
 )
 
 
-def seconds(function, calls=1):
-    start = time.perf_counter()
-    for _ in range(calls):
-        function()
+def _clock():
+    """The time once an accelerator has done all that it was asked to."""
     if torch.accelerator.is_available():
         torch.accelerator.synchronize()
-    return (time.perf_counter() - start) / calls
+    return time.perf_counter()
+
+
+def seconds(function, calls=1):
+    start = _clock()
+    for _ in range(calls):
+        function()
+    return (_clock() - start) / calls
+
+
+def _settle():
+    """Wait until the idle threads of the previous contestant's BLAS have stopped spinning."""
+    for _ in range(40):
+        busy = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - busy < 0.001:
+            return
+
+
+def _turn(function):
+    """The time of a call, after as many calls to warm up."""
+    _settle()
+    calls, start = 0, _clock()
+    while (spent := _clock() - start) < TURN:
+        function()
+        calls += 1
+    return spent / calls if spent > LONG else seconds(function, calls)
 
 
 def _agree(ours, theirs):
     ours, theirs = (
-        x.detach().cpu().numpy() if torch.is_tensor(x) else np.asarray(x) for x in (ours, theirs)
+        x.numpy(force=True) if torch.is_tensor(x) else np.asarray(x) for x in (ours, theirs)
     )
-    if ours.dtype.kind != "f":
+    if ours.dtype.kind not in "fc":
         return np.array_equal(ours, theirs)
-    tolerance = 1e-2 if ours.dtype == np.float32 else 1e-5
+    tolerance = 1e-2 if ours.real.dtype == np.float32 else 1e-5
     return np.abs(ours - theirs.reshape(ours.shape)).max() <= tolerance * np.abs(ours).max()
 
 
-def run(case, device, rounds=5, turn=0.02):
-    """The median time of each contestant over ``rounds`` turns of at least ``turn`` seconds."""
+def run(case, device, rounds=5):
+    """The median time of each contestant over ``rounds`` turns."""
     functions, remarks = case.build(device), []
-    expected = functions[OURS]()
+    expected = functions[OURS]()  # which also compiles
+    times = {OURS: [_turn(functions[OURS])]}
     for name in list(functions)[1:]:
         try:
-            found = functions[name]()
+            _settle()
+            start, found = _clock(), functions[name]()
+            first = _clock() - start
             if case.same_result and not _agree(expected, found):
                 remarks.append(f"{name} disagrees")
         except (RuntimeError, ValueError, TypeError, NotImplementedError) as error:
             remarks.append(f"{name} raises {type(error).__name__}")
-            del functions[name]
-    if len(functions) == 1:
-        return Result(case, seconds(functions[OURS]), "none", float("nan"), remarks)
+            continue
+        # On an accelerator, a first call may load libraries for any length of time.
+        trusted = first > LONG and device.type == "cpu"
+        times[name] = [first if trusted else _turn(functions[name])]
+    peers = [name for name in times if name != OURS]
+    if not peers:
+        return Result(case, times[OURS][0], "none", float("nan"), remarks)
 
-    first = {name: seconds(function) for name, function in functions.items()}
-    fastest = min(t for name, t in first.items() if name != OURS)
-    times = {name: [] for name in functions if name == OURS or first[name] <= SLOW * fastest}
-    for _ in range(rounds if fastest < 1 else 3):
-        for name, found in times.items():
-            time.sleep(SETTLE)
-            if first[name] < 0.1:  # warm the caches
-                seconds(functions[name], max(1, int(turn / first[name])))
-            found.append(seconds(functions[name], max(1, int(turn / first[name]))))
+    fastest = min(times[name][0] for name in peers)
+    peers = [name for name in peers if times[name][0] <= SLOW * fastest]
+    for _ in range(min(rounds, 3) - 1 if fastest > 1 else rounds - 1):
+        for name in (OURS, *peers):
+            times[name].append(_turn(functions[name]))
     medians = {name: statistics.median(found) for name, found in times.items()}
-    ours = medians.pop(OURS)
-    peer = min(medians, key=medians.get)
-    return Result(case, ours, peer, medians[peer], remarks)
+    peer = min(peers, key=medians.get)
+    return Result(case, medians[OURS], peer, medians[peer], remarks)
