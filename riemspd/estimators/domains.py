@@ -1,36 +1,127 @@
-"""Subjects and sessions: their labels, their routing, and the recentring of their trials."""
+"""Subjects and sessions: their labels, their routing, and adaptation to new ones."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Collection, Hashable
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from riemspd import linalg
-from riemspd.estimators.inputs import per_trial
-from riemspd.signal import covariance, shrink
-from riemspd.signal.series import center
+from riemspd.estimators.inputs import Trials
+from riemspd.estimators.targets import per_trial
 
-#: The indices of each domain's trials, by its label. Empty without domains.
+#: The indices of each domain's trials, by its label. Empty without domains. The label None is the
+#: domain of calls that name none.
 Groups = dict[Hashable, Tensor]
 
 MIN_TRIALS = 4  # a mean of fewer would take most of each trial with it
-_SHRINKAGE = 0.02  # keeps whitening from raising the noise of the weakest components
-_LOUD = 5  # times the median power: an artefact, rather than the effect of a class
+_TRAINING = "training"  # the label of training trials that were given none
 
 
-class DomainEstimator(BaseEstimator):
-    """An estimator of 3-D input that asks scikit-learn's metadata routing for ``domains``."""
-
-    __metadata_request__fit = {"domains": True}
+class TrialEstimator(BaseEstimator):
+    """An estimator whose input has three or more dimensions."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         return tags
+
+
+class DomainEstimator(TrialEstimator):
+    """An estimator that takes ``domains``, and asks scikit-learn's metadata routing for them.
+
+    A subclass has the argument ``transductive`` and defines ``_open`` and ``_adapt``. Its ``fit``
+    starts with ``_training_groups`` and ends with ``_keep_domains``; later calls use ``_groups``.
+    """
+
+    __metadata_request__fit = {"domains": True, "subjects": True, "X_target_unlabeled": True}
+
+    transductive: bool
+    domains_: list[Hashable]
+
+    def adapt(self, X: Any, *, domains: Any = None, memory: float | None = None) -> Self:
+        """Add unlabelled trials, even a single one, to the stored statistics of their domains.
+
+        Args:
+            X: the trials.
+            domains: a label for each trial. Without it, they belong to the domain of later calls
+                that name none.
+            memory: about how many of a domain's latest trials count. By default, all do.
+        """
+        check_is_fitted(self)
+        if memory is not None and not (isinstance(memory, Real) and memory >= 1):
+            raise ValueError(f"memory must be at least 1 trial, or None, got {memory!r}.")
+        self._check_adaptive()
+        trials = self._open(X)
+        groups = read_domains(domains, len(trials), self.domains_)
+        if len(trials):
+            self._adapt(trials, groups, memory)
+            self.domains_ = self.domains_ + [d for d in groups if d not in self.domains_]
+        return self
+
+    def _open(self, X: Any) -> Trials:
+        """X, read as the training trials were."""
+        raise NotImplementedError
+
+    def _adapt(self, trials: Trials, groups: Groups, memory: float | None) -> None:
+        """Update the statistics of these domains; on failure, change nothing."""
+        raise NotImplementedError
+
+    def _training_groups(
+        self, n_trials: int, y: Any, domains: Any, subjects: Any, target: Any
+    ) -> Groups:
+        """The training domains. MOABB's ``subjects`` count only where new ones can be adapted."""
+        adaptive = self.transductive or target is not None
+        if domains is None and not adaptive:
+            return {}
+        domains = subjects if domains is None else domains
+        if domains is None:
+            return {_TRAINING: torch.arange(n_trials)}
+        groups = read_domains(domains, n_trials)
+        _check_enough(groups, (), "Drop it, or join it to another.")
+        if y is not None:
+            _check_effect(groups, y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y))
+        return groups
+
+    def _keep_domains(self, groups: Groups, X: Any, target: Any) -> None:
+        """End ``fit``: note the training domains, and adapt to MOABB's ``X_target_unlabeled``."""
+        self.domains_ = list(groups)
+        if target is not None:
+            with_target(X, target, self.adapt)
+
+    def _groups(self, n_trials: int, domains: Any) -> Groups:
+        """The domains of a call after ``fit``."""
+        if domains is not None:
+            self._check_adaptive()
+            groups = read_domains(domains, n_trials, self.domains_)
+            _check_enough(
+                groups, self.domains_, "Pass its trials in one call, or store them with adapt."
+            )
+            return groups
+        if not self.domains_:
+            return {}
+        if not (self.transductive or None in self.domains_):
+            raise ValueError(
+                "The estimator was fitted with domains, so it needs them here too. Pass domains=, "
+                "one label for each trial, or set transductive=True. In a Pipeline or a "
+                "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), "
+                "and score with riemspd.estimators.scorer."
+            )
+        return read_domains(None, n_trials)
+
+    def _check_adaptive(self) -> None:
+        if not self.domains_:
+            raise ValueError(
+                "The estimator was fitted without domains, so it cannot adapt to them. Pass "
+                "domains= to fit as well, even if all its trials share one label, or set "
+                "transductive=True."
+            )
 
 
 class DomainClassifier(ClassifierMixin, DomainEstimator):
@@ -40,31 +131,99 @@ class DomainClassifier(ClassifierMixin, DomainEstimator):
     __metadata_request__predict_proba = {"domains": True}
     __metadata_request__score = {"domains": True}
 
-    def predict(self, X: Any, domains: Any = None) -> Any:
+    def predict(self, X: Any, *, domains: Any = None) -> Any:
         """The most probable class of each trial."""
-        best = self.predict_proba(X, domains).argmax(1)
+        best = self.predict_proba(X, domains=domains).argmax(1)
         return self.classes_[best]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, domains: Any = None) -> float:
+    def score(self, X: Any, y: Any, *, sample_weight: Any = None, domains: Any = None) -> float:
         """The accuracy of :meth:`predict`."""
-        return accuracy_score(y, self.predict(X, domains), sample_weight=sample_weight)
+        return accuracy_score(y, self.predict(X, domains=domains), sample_weight=sample_weight)
 
 
-def read_domains(domains: Any, n_trials: int, fitted: Mapping | None = None) -> Groups:
-    """Group trials by domain. Those that are not keys of ``fitted`` must have enough trials."""
-    if fitted and domains is None:
-        raise ValueError(
-            "The estimator was fitted with domains, so it needs them here too. Pass domains=, one "
-            "label for each trial. In a Pipeline or a cross-validation, first call "
-            "sklearn.set_config(enable_metadata_routing=True), and leave scoring=None."
+class DomainRegressor(RegressorMixin, DomainEstimator):
+    """Scores from a subclass's ``predict``."""
+
+    __metadata_request__predict = {"domains": True}
+    __metadata_request__score = {"domains": True}
+
+    def score(self, X: Any, y: Any, *, sample_weight: Any = None, domains: Any = None) -> float:
+        """The R² of :meth:`predict`."""
+        return r2_score(y, self.predict(X, domains=domains), sample_weight=sample_weight)
+
+
+def adapt(estimator: Any, X: Any, *, domains: Any = None, memory: float | None = None) -> Any:
+    """Call ``adapt`` on each step of a fitted pipeline that has it, and return the pipeline.
+
+    Args:
+        estimator: a pipeline, a search over one, or a single estimator.
+        X: unlabelled trials, as the first step takes them.
+        domains, memory: as for :meth:`MDM.adapt`.
+
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from riemspd.estimators import MDM, Covariances
+    >>> X, y = np.random.randn(20, 3, 100), [0, 1] * 10
+    >>> pipeline = make_pipeline(Covariances(), MDM(transductive=True)).fit(X, y)
+    >>> adapt(pipeline, X[:1], domains=["new"])[-1].domains_
+    ['training', 'new']
+    """
+    steps = steps_of(estimator)
+    adaptive = [step for step in steps if getattr(step, "domains_", None)]
+    adaptive = adaptive or [step for step in steps if isinstance(step, DomainEstimator)]
+    if not adaptive:
+        raise TypeError(f"No step of {estimator!r} takes domains, so there is nothing to adapt.")
+    for step in steps:
+        if step in adaptive:
+            step.adapt(X, domains=domains, memory=memory)
+        if step is adaptive[-1]:
+            break
+        X = step.transform(X, domains=domains) if step in adaptive else step.transform(X)
+    return estimator
+
+
+def steps_of(estimator: Any) -> list[Any]:
+    """The estimators that the data pass through, out of nested pipelines and searches."""
+    if isinstance(estimator, Pipeline):
+        return [inner for _, step in estimator.steps for inner in steps_of(step)]
+    if hasattr(estimator, "best_estimator_"):
+        return steps_of(estimator.best_estimator_)
+    return [] if estimator is None or isinstance(estimator, str) else [estimator]
+
+
+class _Accompanied(np.ndarray):
+    """A step's output in ``fit``, with the unlabelled target trials after the same step.
+
+    A pipeline hands each step ``X_target_unlabeled`` as it was before the first, unfiltered say.
+    """
+
+    target: Any = None
+
+
+def accompanied(output: NDArray, X: Any, target: Any, transform: Any) -> NDArray:
+    """The ``output`` of ``fit_transform(X)``, which takes the transformed target along."""
+    if target is None:
+        return output
+    output = output.view(_Accompanied)
+    output.target = with_target(X, target, transform)
+    return output
+
+
+def with_target(X: Any, target: Any, function: Any) -> Any:
+    """``function`` of the target trials, as the steps that made X have left them."""
+    try:
+        return function(X.target if isinstance(X, _Accompanied) else target)
+    except ValueError as error:
+        error.add_note(
+            "This is about X_target_unlabeled. After steps from other libraries, build the "
+            'Pipeline with transform_input=["X_target_unlabeled"].'
         )
+        raise
+
+
+def read_domains(domains: Any, n_trials: int, known: Collection[Hashable] = ()) -> Groups:
+    """Group trials by their labels, none of which may be a ``known`` one in another type."""
     if domains is None:
-        return {}
-    if fitted is not None and not fitted:
-        raise ValueError(
-            "The estimator was fitted without domains, so it cannot adapt to them. Pass domains= "
-            "to fit as well, even if all its trials share one label."
-        )
+        return {None: torch.arange(n_trials)} if n_trials else {}
     if isinstance(domains, list) and domains and isinstance(domains[0], tuple):
         domains = np.fromiter(domains, object)
     trials: dict[Hashable, list[int]] = {}
@@ -73,49 +232,51 @@ def read_domains(domains: Any, n_trials: int, fitted: Mapping | None = None) -> 
         if label is None or not (isinstance(same, bool | np.bool_) and same):
             raise ValueError(f"domains[{trial}] is {label}. Give every trial a domain.")
         trials.setdefault(label, []).append(trial)
-    for label, members in trials.items():
-        if len(members) < MIN_TRIALS and label not in (fitted or ()):
+    if new := [label for label in trials if label not in known]:
+        spellings = {_spelling(label): label for label in known}
+        for label in new:
+            if (other := spellings.setdefault(_spelling(label), label)) != label:
+                raise ValueError(
+                    f"Domain {label!r} would count as another than {other!r}. Give the labels one "
+                    "type throughout."
+                )
+    return {label: torch.from_numpy(np.array(members)) for label, members in trials.items()}
+
+
+def domain_ids(groups: Groups, labels: Collection[Hashable]) -> Tensor:
+    """Each trial's domain as its place among ``labels``."""
+    ids = torch.empty(sum(map(len, groups.values())), dtype=torch.int64)
+    for place, label in enumerate(labels):
+        if label in groups:
+            ids[groups[label]] = place
+    return ids
+
+
+def _spelling(label: Hashable) -> Hashable:
+    if isinstance(label, tuple):
+        return tuple(map(_spelling, label))
+    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    return text.removesuffix(".0")
+
+
+def _check_enough(groups: Groups, known: Collection[Hashable], remedy: str) -> None:
+    for label, members in groups.items():
+        if len(members) < MIN_TRIALS and label not in known:
             raise ValueError(
                 f"Cannot adapt to domain {label!r} from {len(members)} trial(s): at least "
-                f"{MIN_TRIALS} are needed. Pass all its trials in one call."
+                f"{MIN_TRIALS} are needed. {remedy}"
             )
-    return {label: torch.tensor(members) for label, members in trials.items()}
 
 
-def whiten(
-    x: Tensor, groups: Groups, known: Mapping[Hashable, Tensor], matrices: bool
-) -> tuple[Tensor, dict[Hashable, Tensor]]:
-    """Bring each domain's mean covariance near the identity, band by band (Euclidean alignment).
-
-    Args:
-        x: signals, or covariances if ``matrices``.
-        groups: the domains.
-        known: whitening matrices to use where there are any, rather than measure them.
-        matrices: whether x holds covariances.
-
-    Returns:
-        The aligned trials, and the whitening matrix of each domain.
-    """
-    if not groups:
-        return x, {}
-    aligned, whiteners = torch.empty_like(x), {}
-    for label, trials in groups.items():
-        part = x[trials] if matrices else center(x[trials])
-        if label in known:
-            whiteners[label] = known[label]
-        else:
-            whiteners[label] = _whitener(part if matrices else covariance(part), label)
-        w = whiteners[label].to(x)
-        aligned[trials] = linalg.congruence(w, part) if matrices else w @ part
-    return aligned, whiteners
-
-
-def _whitener(covariances: Tensor, label: Hashable) -> Tensor:
-    covariances = covariances.cpu().double()
-    power = linalg.mean_eigenvalue(covariances)
-    typical = power.masked_fill(power <= 0, torch.nan).nanmedian(0).values
-    if not linalg.finite(typical):
-        raise ValueError(f"Every trial of domain {label!r} is flat. Drop that domain.")
-    ceiling = _LOUD * typical
-    mean = (covariances * (ceiling / power.maximum(ceiling))).mean(0)
-    return linalg.invsqrtm(shrink(mean, _SHRINKAGE))
+def _check_effect(groups: Groups, y: NDArray) -> None:
+    """Raise if y varies between domains rather than within them."""
+    if len(y) != sum(map(len, groups.values())) or (y == y[0]).all():
+        return
+    parts = {label: y[members.numpy()] for label, members in groups.items()}
+    constant = [label for label, part in parts.items() if (part == part[0]).all()]
+    if 2 * sum(len(groups[label]) for label in constant) > len(y):
+        raise ValueError(
+            f"{len(constant)} of the {len(groups)} domains, such as {constant[0]!r}, each hold one "
+            "class or value of y, so recentring them would remove the effect. Leave domains out, "
+            "or let them be sites or devices that hold every class."
+        )

@@ -12,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.estimators.domains import DomainClassifier, DomainEstimator, Groups, read_domains
-from riemspd.estimators.inputs import Layout, read_labels, read_trials, read_weights
+from riemspd.estimators.domains import DomainClassifier, DomainEstimator, Groups
+from riemspd.estimators.inputs import open_trials
+from riemspd.estimators.layout import Layout
+from riemspd.estimators.targets import read_labels, read_weights
 from riemspd.manifolds import SPD, Metric
 from riemspd.nn.norms.scale import Scale
 
@@ -35,6 +37,7 @@ class _Geometric(TransformerMixin, DomainEstimator):
     """Removes the matrices' unit and recentres their domains, alike in ``fit`` and later."""
 
     __metadata_request__transform = {"domains": True}
+    transductive = False
 
     def __init__(
         self, metric: str | Metric | SPD = "AIRM", *, scale: float | Literal["auto"] = "auto"
@@ -51,8 +54,8 @@ class _Geometric(TransformerMixin, DomainEstimator):
     def _fit_frame(self, X: Any, sample_weight: Any, domains: Any) -> tuple[_Frame, Tensor, Tensor]:
         """The frame, the training matrices in it, and their weights."""
         x, layout = _read_matrices(X)
-        manifold, weights = SPD(self.metric), read_weights(sample_weight, x)
-        groups = read_domains(domains, len(x))
+        manifold, weights = SPD(self.metric), read_weights(sample_weight, len(x)).to(x)
+        groups = self._training_groups(len(x), None, domains, None, None)
         x, centers = _recenter(manifold, x, groups, {}, weights)
         scale = Scale(1.0 if groups else self.scale, dtype=torch.float64)
         scale.fit_covariances(x if sample_weight is None else x[weights > 0])
@@ -60,12 +63,13 @@ class _Geometric(TransformerMixin, DomainEstimator):
 
     def _keep(self, frame: _Frame) -> None:
         self.frame_, self.n_features_in_ = frame, frame.layout.shape[0]
+        self.domains_ = list(frame.centers)
 
     def _in_frame(self, X: Any, domains: Any) -> Tensor:
         check_is_fitted(self)
         manifold, layout, scale, centers = self.frame_
         x = _read_matrices(X, layout)[0]
-        groups = read_domains(domains, len(x), centers)
+        groups = self._groups(len(x), domains)
         return scale.covariances(_recenter(manifold, x, groups, centers, x.new_ones(len(x)))[0])
 
 
@@ -147,7 +151,8 @@ class MDM(DomainClassifier, _Geometric):
 
 
 def _read_matrices(X: Any, fitted: Layout | None = None) -> tuple[Tensor, Layout]:
-    x, layout = read_trials(X, fitted)
+    trials = open_trials(X, fitted)
+    x, layout = trials.take(), trials.layout
     if x.shape[-1] != x.shape[-2]:
         raise ValueError(
             f"Expected covariances shaped (trials, C, C), got {tuple(x.shape)}. For signals, put "

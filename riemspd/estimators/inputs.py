@@ -1,145 +1,285 @@
-"""Trials, labels and weights as users have them, checked and turned into tensors."""
+"""Trials as users have them, read a chunk at a time and turned into checked tensors."""
 
+import itertools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
 
 from riemspd import linalg
-from riemspd.signal.series import check_finite
+from riemspd.estimators.layout import Layout, pick_channels
 
-# MNE's channel types. Each group is used only where those before it are absent.
-_KINDS = (
-    ("meg", "eeg", "csd", "seeg", "ecog", "dbs", "fnirs"),
-    ("emg",),
-    ("eog", "ecg", "bio", "misc"),
-)
+#: Which trials to read.
+Index = slice | Tensor
+#: Trials ``(trials, ...)``, or a list of them if their lengths differ.
+_Read = Callable[[Index], Tensor | list[Tensor]]
+
+_CHUNK = 2**20  # numbers read at a time
+_NEARLY_SYMMETRIC = 0.2  # square signals differ from their transpose by about their own size
 
 
-class Layout(NamedTuple):
-    """What later data must share with the training data. Only ``mne.Epochs`` give all of it."""
+class Trials:
+    """Trials ``(trials, [bands,] C, T)`` that stay where they are until they are needed.
 
-    shape: tuple[int, ...]  # of one trial, without its last dimension
-    ch_names: tuple[str, ...] | None = None
-    sfreq: float | None = None
+    Iterating gives chunks of consecutive trials, as often as wanted. A chunk may share memory with
+    the user's data, so it must not be changed.
 
-    def check(self, other: "Layout") -> None:
-        """Raise unless ``other`` describes the same channels."""
-        if other.shape != self.shape:
+    Attributes:
+        layout: the bands, channels and sampling rate.
+        n_samples: the last dimension of the first trial.
+        matrices: whether the trials are symmetric matrices rather than signals.
+    """
+
+    def __init__(
+        self, read: _Read, n_trials: int, layout: Layout, n_samples: int, matrices: bool = False
+    ) -> None:
+        self._read, self._n_trials = read, n_trials
+        self.layout, self.n_samples, self.matrices = layout, n_samples, matrices
+
+    def __len__(self) -> int:
+        return self._n_trials
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (chunk for _, chunk in self.chunks())
+
+    def take(self, index: Index = slice(None)) -> Tensor:
+        """These trials as one tensor; by default, all."""
+        x = self._read(index)
+        if isinstance(x, list):
+            lengths = [trial.shape[-1] for trial in x]
             raise ValueError(
-                f"X has {other._describe()}, but the estimator was fitted on {self._describe()}. "
-                "Pass the same channels as at fit."
+                f"This step needs trials of one length, but X has {min(lengths)} to {max(lengths)} "
+                "samples. Crop them, or put Covariances() first."
             )
-        for index, (old, new) in enumerate(
-            zip(self.ch_names or (), other.ch_names or (), strict=False)
-        ):
-            if old != new:
-                raise ValueError(
-                    f"Channel {index} of X is {new!r}, but was {old!r} at fit. Pass the same "
-                    "channels in the same order; see Epochs.reorder_channels."
-                )
-        if self.contradicts(other.sfreq):
+        return x
+
+    def chunks(self, size: int = _CHUNK) -> Iterator[tuple[slice, Tensor]]:
+        """Runs of equally long trials, of about ``size`` numbers at most, and their places in X."""
+        step = max(size // (math.prod(self.layout.shape) * self.n_samples), 1)
+        for start in range(0, max(len(self), 1), step):
+            x = self._read(slice(start, min(start + step, len(self))))
+            for run in _runs(x) if isinstance(x, list) else [x]:
+                yield slice(start, start + len(run)), run
+                start += len(run)
+
+    def map(self, function: Callable[..., Tensor], *others: Tensor, size: int = _CHUNK) -> Tensor:
+        """``function`` of each chunk and of its rows of ``others``, joined on the CPU."""
+        result: Any = None
+        for rows, chunk in self.chunks(size):
+            try:
+                part = function(chunk, *(other[rows] for other in others))
+            except ValueError as error:
+                if rows.start:
+                    error.add_note(f"Here index 0 stands for trial {rows.start} of X.")
+                raise
+            if len(chunk) == len(self):
+                return part.cpu()
+            if result is None:
+                result = torch.empty(len(self), *part.shape[1:], dtype=part.dtype)
+            if part.shape[1:] != result.shape[1:]:
+                self.take(torch.tensor([0, rows.start]))  # raises: their lengths differ
+            result[rows] = part
+        return result
+
+    def then(self, function: Callable[[Tensor, Index], Tensor]) -> "Trials":
+        """The same trials, passed through ``function(x, index)`` whenever they are read."""
+
+        def read(index: Index) -> Tensor | list[Tensor]:
+            x = self._read(index)
+            if isinstance(x, Tensor):
+                return function(x, index)
+            places = _places(index, len(self))
+            return [function(t[None], slice(i, i + 1))[0] for t, i in zip(x, places, strict=True)]
+
+        return Trials(read, len(self), self.layout, self.n_samples, self.matrices)
+
+
+def open_trials(
+    X: Any,
+    fitted: Layout | None = None,
+    *,
+    time_axis: int | None = None,
+    expect: Literal["signals", "points"] | None = None,
+) -> Trials:
+    """Open X for reading, with its channels as in the ``fitted`` layout.
+
+    Args:
+        X: an array, a memory map, a tensor, ``mne.Epochs``, a list of trials or of ``Epochs``, or a
+            torch ``Dataset`` whose items are trials or start with one.
+        fitted: the training layout; None in ``fit``.
+        time_axis: which axis of X holds the samples, if not the last.
+        expect: ``"signals"``; ``"points"``, whose values are left to a manifold to check; or None
+            for signals or symmetric matrices.
+    """
+    trials = _open(X, fitted, time_axis)
+    if fitted is not None:
+        fitted.check(trials.layout)
+    elif not len(trials):
+        raise ValueError("X has no trial to fit.")
+    if expect == "points":
+        return trials
+    n_chans, n_samples = trials.layout.shape[-1], trials.n_samples
+    if time_axis is None and not trials.layout.ch_names and n_chans > 2 * n_samples:
+        raise ValueError(
+            f"X would be read as {n_chans} channels of only {n_samples} sample(s). Say which axis "
+            "holds the samples: time_axis=-2 for MOABB's (trials, channels, samples, bands) and "
+            "nilearn's (subjects, samples, regions), or time_axis=-1 if it is the last."
+        )
+    if n_chans == n_samples and len(trials) and not trials.layout.ch_names:
+        trials.matrices = _resemble_matrices(next(iter(trials)))
+    if trials.matrices and expect == "signals":
+        raise ValueError(
+            "This step takes signals, but X already holds symmetric matrices. Leave the step out."
+        )
+    return trials.then(lambda x, index: check_values(x, index, trials.matrices))
+
+
+def check_values(x: Tensor, index: Index = slice(None), matrices: bool = False) -> Tensor:
+    """Return x, the trials at ``index``, if they are finite and either real or ``matrices``."""
+
+    def trial(row: int) -> int:
+        return (index.start or 0) + row if isinstance(index, slice) else int(index[row])
+
+    if x.is_complex() and not matrices:
+        raise ValueError(
+            f"Complex data not supported: X is {x.dtype}. Pass real signals, or Hermitian matrices."
+        )
+    if not x.sum().isfinite() and not x.isfinite().all():
+        row, *_, channel, _ = (~x.isfinite()).nonzero()[0].tolist()
+        raise ValueError(
+            f"X has a NaN or infinite value in trial {trial(row)}, channel {channel}. Drop that "
+            "trial or interpolate the sample."
+        )
+    if matrices:
+        try:
+            linalg.check_symmetric(x)
+        except linalg.MatrixError as error:
+            error.index, error.name = (trial(error.index[0]), *error.index[1:]), "X"
+            raise
+    return x
+
+
+def _open(X: Any, fitted: Layout | None, time_axis: int | None) -> Trials:
+    if not isinstance(X, np.ndarray | Tensor):
+        if issparse(X):
+            raise TypeError("X is sparse. Pass a dense array.")
+        if isinstance(X, IterableDataset):
+            raise TypeError("X can be read only once. Pass a Dataset with a length and indices.")
+        if hasattr(X, "get_data"):
+            return _open_epochs([X], fitted)
+        if isinstance(X, list | tuple | Dataset) and len(X):  # type: ignore[arg-type]
+            # scikit-learn's splitters turn Epochs into a list of one-trial Epochs.
+            if hasattr(X[0], "get_data"):
+                return _open_epochs(list(X), fitted)
+            return _open_items(X, time_axis)
+        if not hasattr(X, "chunks"):  # h5py, zarr and dask read slices on demand
+            X = np.asarray(X)
+    if X.ndim == 1 and X.dtype == object and len(X):
+        return _open_items(X, time_axis)
+    axes = _axes(X.shape, time_axis)
+
+    def read(index: Index) -> Tensor:
+        x = linalg.as_tensor(X[index if isinstance(index, slice) else index.numpy()]).detach()
+        return x.permute(axes) if axes else x
+
+    _, *shape, n_samples = [X.shape[axis] for axis in axes] if axes else X.shape
+    return Trials(read, len(X), Layout(tuple(shape)), n_samples)
+
+
+def _open_items(X: Any, time_axis: int | None) -> Trials:
+    def item(place: int) -> Tensor:
+        trial = X[place]
+        labelled = isinstance(X, Dataset) and isinstance(trial, tuple | list)
+        return linalg.as_tensor(trial[0] if labelled else trial).detach()[None]
+
+    first = item(0)
+    axes = _axes((len(X), *first.shape[1:]), time_axis) or tuple(range(first.ndim))
+    first = first.permute(axes)
+
+    def oriented(place: int) -> Tensor:
+        x = item(place)
+        if x.ndim != first.ndim or x.permute(axes).shape[:-1] != first.shape[:-1]:
             raise ValueError(
-                f"X is sampled at {other.sfreq:g} Hz, but the estimator was fitted at "
-                f"{self.sfreq:g} Hz. Resample X."
+                f"Trial {place} of X is shaped {tuple(x.shape[1:])} and trial 0 "
+                f"{tuple(item(0).shape[1:])}, but only their samples may differ. If those are not "
+                "on the last axis, give time_axis: -2 for nilearn's (samples, regions)."
             )
+        return x.permute(axes)[0]
 
-    def contradicts(self, sfreq: float | None) -> bool:
-        """Whether both sampling rates are known, and differ by more than rounding."""
-        return bool(self.sfreq and sfreq and not math.isclose(self.sfreq, sfreq, rel_tol=1e-3))
+    def read(index: Index) -> Tensor | list[Tensor]:
+        return _joined([oriented(place) for place in _places(index, len(X))])
 
-    def _describe(self) -> str:
-        *bands, channels = self.shape
-        return "".join(f"{count} band(s) of " for count in bands) + f"{channels} channel(s)"
+    return Trials(read, len(X), Layout(tuple(first.shape[1:-1])), first.shape[-1])
 
 
-def read_trials(X: Any, fitted: Layout | None = None) -> tuple[Tensor, Layout]:
-    """Finite real trials, ``(trials, [bands,] C, T)``, that match the ``fitted`` layout."""
-    X, ch_names, sfreq = _unpack(X)
-    if issparse(X):
-        raise TypeError("X is sparse. Pass a dense array.")
-    x = linalg.as_tensor(X).detach()
-    if x.is_complex():
-        raise ValueError(f"Complex data not supported: X is {x.dtype}. Pass real trials.")
-    if x.ndim not in (3, 4) or 0 in x.shape[1:]:
+def _open_epochs(parts: Sequence[Any], fitted: Layout | None) -> Trials:
+    layout = pick_channels(parts[0], fitted)[1]
+    picks = [pick_channels(part, layout)[0] for part in parts]
+    for part in parts:
+        if not part.preload:
+            part.drop_bad(verbose=False)  # as get_data would; until then they have no length
+    origins = [(owner, place) for owner, part in enumerate(parts) for place in range(len(part))]
+    n_samples = len(parts[0].times)
+
+    def read(index: Index) -> Tensor | list[Tensor]:
+        wanted, blocks = (origins[place] for place in _places(index, len(origins))), []
+        for owner, group in itertools.groupby(wanted, key=lambda origin: origin[0]):
+            items = [place for _, place in group]
+            data = parts[owner].get_data(picks[owner], item=items, verbose=False)
+            blocks.append(linalg.as_tensor(data))
+        if not blocks:
+            return torch.empty(0, *layout.shape, n_samples, dtype=torch.float64)
+        return blocks[0] if len(blocks) == 1 else _joined([x for block in blocks for x in block])
+
+    return Trials(read, len(origins), layout, n_samples)
+
+
+def _axes(shape: Sequence[int], time_axis: int | None) -> tuple[int, ...] | None:
+    """The axes of trials, bands, channels and samples; None if they are in that order."""
+    ndim = len(shape)
+    if ndim not in (3, 4) or 0 in shape[1:]:
         raise ValueError(
             "Expected X shaped (trials, channels, samples), (trials, bands, channels, samples) or "
-            f"(trials, channels, channels), got {tuple(x.shape)}. Reshape your data; for one "
+            f"(trials, channels, channels), got {tuple(shape)}. Reshape your data; for one "
             "trial, pass X[None]."
         )
-    layout = Layout(tuple(x.shape[1:-1]), ch_names, sfreq)
-    if fitted is not None:
-        fitted.check(layout)
-    elif not len(x):
-        raise ValueError(f"X is shaped {tuple(x.shape)}, so it has no trial to fit.")
-    if not linalg.finite(x):
-        check_finite(x.sum(-1))
-    return x, layout
-
-
-def _unpack(X: Any) -> tuple[Any, tuple[str, ...] | None, float | None]:
-    """The good data channels of ``mne.Epochs``, their names and their rate; else X itself."""
-    # scikit-learn's splitters turn Epochs into a list of one-trial Epochs.
-    parts = X if isinstance(X, list | tuple) and len(X) else [X]
-    if not hasattr(parts[0], "get_data"):
-        return X, None, None
-    from mne import pick_types
-
-    layouts, arrays = [], []
-    for part in parts:
-        choices = (pick_types(part.info, ref_meg=False, **dict.fromkeys(k, True)) for k in _KINDS)
-        picks: Any = next((choice for choice in choices if len(choice)), [])
-        types = sorted(set(part.get_channel_types(picks))) if len(picks) else []
-        if len(types) != 1:
-            raise ValueError(
-                f"X must have data channels of one type, and so of one unit, but has {types}. "
-                "Choose with epochs.pick, or pass an array scaled by mne.decoding.Scaler."
-            )
-        names = tuple(part.ch_names[pick] for pick in picks)
-        layouts.append(Layout((len(names),), names, part.info["sfreq"]))
-        layouts[0].check(layouts[-1])
-        arrays.append(part.get_data(picks))
-    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0], *layouts[0][1:]
-
-
-def per_trial(values: Any, n_trials: int, name: str) -> NDArray:
-    """``values`` as an array with one entry for each trial."""
-    array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
-    if array.shape != (n_trials,):
+    if time_axis is None:
+        return None
+    if not (isinstance(time_axis, Integral) and 0 < abs(time_axis) < ndim):
         raise ValueError(
-            f"Expected {name} shaped ({n_trials},), one for each trial, got {array.shape}."
+            f"time_axis must be an axis of X, {tuple(shape)}, other than that of the trials, got "
+            f"{time_axis!r}. For trials shaped (samples, channels) it is -2."
         )
-    return array
+    if time_axis % ndim == ndim - 1:
+        return None
+    channels, *bands = (axis for axis in range(1, ndim) if axis != time_axis % ndim)
+    return (0, *bands, channels, time_axis % ndim)
 
 
-def read_labels(y: Any, n_trials: int) -> tuple[NDArray, Tensor]:
-    """The sorted classes, and each trial's index into them."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None.")
-    y = column_or_1d(y.numpy(force=True) if isinstance(y, Tensor) else y, warn=True)
-    check_classification_targets(per_trial(y, n_trials, "y"))
-    classes, indices = np.unique(y, return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(f"y holds one class, {classes.tolist()[0]!r}. Pass at least two.")
-    return classes, torch.from_numpy(indices).long()
+def _places(index: Index, n_trials: int) -> Sequence[int]:
+    return range(n_trials)[index] if isinstance(index, slice) else index.tolist()
 
 
-def read_weights(sample_weight: Any, x: Tensor) -> Tensor:
-    """A weight for each trial of ``x``, all 1 by default."""
-    if sample_weight is None:
-        return x.new_ones(len(x))
-    weights = per_trial(sample_weight, len(x), "sample_weight").astype(np.float64)
-    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
-    if len(bad):
-        raise ValueError(
-            f"sample_weight[{bad[0]}] is {weights[bad[0]]}. Weights must be finite and at least 0."
-        )
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. Give some trial a positive weight.")
-    return torch.from_numpy(weights / weights.max()).to(x)
+def _joined(trials: list[Tensor]) -> Tensor | list[Tensor]:
+    return torch.stack(trials) if len({x.shape for x in trials}) == 1 else trials
+
+
+def _runs(trials: list[Tensor]) -> Iterator[Tensor]:
+    return (torch.stack(list(run)) for _, run in itertools.groupby(trials, lambda x: x.shape))
+
+
+def _resemble_matrices(x: Tensor) -> bool:
+    """Whether most square trials are nearly symmetric or triangular, as no signals are."""
+    x = x.nan_to_num(0, 0, 0)
+    x = x / x.abs().amax((-2, -1), keepdim=True).clamp(min=torch.finfo(x.real.dtype).tiny)
+    # An offset that the channels share is symmetric too.
+    spread = torch.linalg.matrix_norm(x - x.mean((-2, -1), keepdim=True).real)
+    symmetric = torch.linalg.matrix_norm(x - x.mH) <= _NEARLY_SYMMETRIC * spread
+    triangular = ~x.tril(-1).flatten(-2).any(-1) | ~x.triu(1).flatten(-2).any(-1)
+    return bool(2 * (symmetric | triangular).sum() > symmetric.numel())

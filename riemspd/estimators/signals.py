@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from torch import Tensor
 
 from riemspd import signal
-from riemspd.estimators.inputs import Layout, read_trials
+from riemspd.estimators.inputs import open_trials
+from riemspd.estimators.layout import Layout
 from riemspd.nn.inputs import looks_like_matrices, widest
 from riemspd.signal.series import in_chunks
 
@@ -21,12 +22,13 @@ _NINE_BANDS = tuple((low, low + 4) for low in range(4, 40, 4))
 class _SignalTransformer(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note the channels, which later data must share."""
-        self.layout_ = read_trials(X)[1]
+        self.layout_ = open_trials(X).layout
         self.n_features_in_ = self.layout_.shape[0]
         return self
 
     def _read(self, X: Any) -> tuple[Tensor, Layout]:
-        x, layout = read_trials(X, getattr(self, "layout_", None))
+        trials = open_trials(X, getattr(self, "layout_", None))
+        x, layout = trials.take(), trials.layout
         if len(x) and x.shape[-1] > 1 and looks_like_matrices(x):
             raise ValueError(
                 f"{type(self).__name__} takes signals, but X already holds symmetric matrices. "

@@ -52,7 +52,6 @@ def test_epochs_give_only_their_good_data_channels():
         (FilterBank(100, crop=(0.5, 3.5)), X, "whole samples"),
         (Covariances("shrunk"), X, "one of"),
         (Covariances(), signal.covariance(X), "already holds"),
-        (Covariances(), as_epochs(X, types=["eeg", "eeg", "mag", "mag"]), "one type"),
     ],
 )
 def test_mistakes_are_explained(transformer, data, message):
@@ -62,8 +61,8 @@ def test_mistakes_are_explained(transformer, data, message):
 
 def test_epochs_must_keep_their_channels_and_rate():
     fitted = Covariances().fit(as_epochs(X))
-    with pytest.raises(ValueError, match="Channel 0 of X is 'E1'"):
-        fitted.transform(as_epochs(X).reorder_channels(["E1", "E0", "E2", "E3"]))
+    with pytest.raises(ValueError, match="lacks the channel.*'E1'"):
+        fitted.transform(as_epochs(X).drop_channels(["E1"]))
     with pytest.raises(ValueError, match="Resample"):
         fitted.transform(as_epochs(X, sfreq=200))
 

@@ -17,11 +17,8 @@ from riemspd.estimators import (
     FilterBank,
     SPDClassifier,
     TangentSpace,
-    geometric,
     inputs,
-    signals,
 )
-from riemspd.estimators import classifier as classifier_module
 from tests.estimators_support import as_epochs, problem
 
 X, y, DOMAINS = problem(n_domains=3)
@@ -60,26 +57,25 @@ class TabularFilterBank(Tabular, FilterBank): ...
 
 
 @pytest.fixture
-def rows_as_trials(monkeypatch):
+def rows_as_trials(monkeypatch, estimator):
     """Each row of a check's table sets the channels' amplitudes in a trial."""
 
-    def reader(make):
-        def read_trials(X, fitted=None):
-            table = np.asarray(X)
-            if table.ndim == 2 and table.dtype.kind in "iufO":
-                table = table.astype(float)[..., None]
-                X = make(table + np.hypot(table, 1))  # positive, and still NaN or infinite
-            return inputs.read_trials(X, fitted)
-
-        return read_trials
+    plain_open = inputs._open
 
     def waves(amplitudes):
         turns = np.outer(np.arange(amplitudes.shape[1]) + 1, np.arange(64)) / 64
         return amplitudes * np.sin(2 * np.pi * turns)
 
-    monkeypatch.setattr(geometric, "read_trials", reader(lambda a: a * np.eye(a.shape[1])))
-    for module in (classifier_module, signals):
-        monkeypatch.setattr(module, "read_trials", reader(waves))
+    def open_table(X, fitted, time_axis):
+        table = np.asarray(X)
+        if table.ndim == 2 and table.dtype.kind in "iufO":
+            table = table.astype(float)[..., None]
+            sizes = table + np.hypot(table, 1)  # positive, and still NaN or infinite
+            matrices = isinstance(estimator, MDM | TangentSpace)
+            X = sizes * np.eye(sizes.shape[1]) if matrices else waves(sizes)
+        return plain_open(X, fitted, time_axis)
+
+    monkeypatch.setattr(inputs, "_open", open_table)
 
 
 @parametrize_with_checks(
@@ -155,7 +151,7 @@ class TestErrors:
         pairs = [(domain, "day 1") for domain in DOMAINS]
         apply = getattr(clone(estimator).fit(COVARIANCES, y, domains=pairs), method)
         with pytest.raises(ValueError, match="another unit"):
-            apply(1e12 * COVARIANCES, pairs)
+            apply(1e12 * COVARIANCES, domains=pairs)
 
     def test_nan_trial_changes_nothing(self, estimator, method):
         fitted, broken = clone(estimator).fit(COVARIANCES, y), COVARIANCES.copy()
@@ -168,7 +164,7 @@ class TestErrors:
 
     def test_domains_are_never_ignored(self, estimator, method):
         with pytest.raises(ValueError, match="fitted without domains"):
-            getattr(clone(estimator).fit(COVARIANCES, y), method)(COVARIANCES, DOMAINS)
+            getattr(clone(estimator).fit(COVARIANCES, y), method)(COVARIANCES, domains=DOMAINS)
         apply = getattr(clone(estimator).fit(COVARIANCES, y, domains=DOMAINS), method)
         for domains, message in [
             (None, "enable_metadata_routing"),
@@ -177,7 +173,7 @@ class TestErrors:
             ([0, np.nan, 0], r"domains\[1\] is nan"),
         ]:
             with pytest.raises(ValueError, match=message):
-                apply(COVARIANCES[:3], domains)
+                apply(COVARIANCES[:3], domains=domains)
 
 
 @pytest.mark.parametrize("estimator", [NETWORK, MDM()])

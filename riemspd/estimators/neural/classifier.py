@@ -14,12 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from riemspd.estimators.domains import DomainClassifier, Groups, read_domains, whiten
-from riemspd.estimators.inputs import Layout, read_labels, read_trials
+from riemspd.estimators.domains import DomainClassifier, Groups
+from riemspd.estimators.inputs import open_trials
+from riemspd.estimators.layout import Layout
 from riemspd.estimators.neural.training import train
+from riemspd.estimators.targets import read_labels
+from riemspd.estimators.whitening import Whitening
 from riemspd.models import SPDNet, TSMNet
 from riemspd.models.base import Model
-from riemspd.nn.inputs import check_range, check_sizes, looks_like_matrices
+from riemspd.nn.inputs import check_range, check_sizes
 from riemspd.signal import oas
 
 _CHUNK = 2**22  # numbers that go through the model at a time outside training
@@ -72,6 +75,8 @@ class SPDClassifier(DomainClassifier):
     array(['left'], dtype='<U5')
     """
 
+    transductive = False
+
     def __init__(
         self,
         model: type[Model] | Model,
@@ -110,18 +115,20 @@ class SPDClassifier(DomainClassifier):
         self._options = self._options | options
         return self
 
-    def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, domains: Any = None) -> Self:
         """Train a new model. If this fails or is interrupted, the estimator stays as it was."""
         epochs = 1 if self.max_epochs is None else self.max_epochs
         check_sizes(max_epochs=epochs, batch_size=self.batch_size)
         check_range("lr", self.lr, low=1e-30)
         check_range("weight_decay", self.weight_decay)
         arguments, options = self._split_options()
-        x, layout = read_trials(X)
-        classes, labels = read_labels(y, len(x))
+        trials = open_trials(X)
+        layout, matrices = trials.layout, trials.matrices
+        classes, labels = read_labels(y, len(trials))
         balance = compute_class_weight(self.class_weight, classes=classes, y=classes[labels])
-        groups, matrices = read_domains(domains, len(x)), looks_like_matrices(x)
-        x, whiteners = whiten(x, groups, {}, matrices)
+        groups = self._training_groups(len(trials), labels, domains, None, None)
+        whitening = Whitening.fit(trials, groups)
+        x, whiteners = whitening.apply(trials, groups).take(), whitening.whiteners
         with _seeded(self.random_state, torch.device(self.device)):
             model = self._new_model(arguments, layout, len(classes), matrices)
             _fit_statistics(model, x, matrices)
@@ -145,15 +152,17 @@ class SPDClassifier(DomainClassifier):
             model.adapt(x.to(self.device), *ids)
         self.module_, self.history_, self.whiteners_ = model, history, whiteners
         self.classes_, self.layout_, self.n_features_in_ = classes, layout, x.shape[1]
+        self.whitening_ = whitening
+        self._keep_domains(groups, X, None)
         return self
 
-    def predict_proba(self, X: Any, domains: Any = None) -> NDArray:
+    def predict_proba(self, X: Any, *, domains: Any = None) -> NDArray:
         """The probability of each class, ``(trials, classes)``."""
         check_is_fitted(self)
-        model, x = self.module_, read_trials(X, self.layout_)[0]
-        groups = read_domains(domains, len(x), self.whiteners_)
-        matrices = bool(groups) and looks_like_matrices(x)
-        x, whiteners = whiten(x, groups, self.whiteners_, matrices)
+        model, trials = self.module_, open_trials(X, self.layout_)
+        groups = self._groups(len(trials), domains)
+        whitening = self.whitening_.including(trials, groups)
+        x, whiteners = whitening.apply(trials, groups).take(), whitening.whiteners
         ids = _domain_ids(model, groups, self.whiteners_ | whiteners)
         if ids and (unseen := ids[0] >= len(self.whiteners_)).any():
             model = copy.deepcopy(model).adapt(x[unseen].to(self.device), ids[0][unseen])
