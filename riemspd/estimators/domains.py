@@ -159,13 +159,6 @@ def adapt(estimator: Any, X: Any, *, domains: Any = None, memory: float | None =
         estimator: a pipeline, a search over one, or a single estimator.
         X: unlabelled trials, as the first step takes them.
         domains, memory: as for :meth:`MDM.adapt`.
-
-    >>> from sklearn.pipeline import make_pipeline
-    >>> from riemspd.estimators import MDM, Covariances
-    >>> X, y = np.random.randn(20, 3, 100), [0, 1] * 10
-    >>> pipeline = make_pipeline(Covariances(), MDM(transductive=True)).fit(X, y)
-    >>> adapt(pipeline, X[:1], domains=["new"])[-1].domains_
-    ['training', 'new']
     """
     steps = steps_of(estimator)
     adaptive = [step for step in steps if getattr(step, "domains_", None)]

@@ -115,7 +115,7 @@ class SPDClassifier(DomainClassifier):
         self._options = self._options | options
         return self
 
-    def fit(self, X: Any, y: Any, *, domains: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
         """Train a new model. If this fails or is interrupted, the estimator stays as it was."""
         epochs = 1 if self.max_epochs is None else self.max_epochs
         check_sizes(max_epochs=epochs, batch_size=self.batch_size)
@@ -156,7 +156,7 @@ class SPDClassifier(DomainClassifier):
         self._keep_domains(groups, X, None)
         return self
 
-    def predict_proba(self, X: Any, *, domains: Any = None) -> NDArray:
+    def predict_proba(self, X: Any, domains: Any = None) -> NDArray:
         """The probability of each class, ``(trials, classes)``."""
         check_is_fitted(self)
         model, trials = self.module_, open_trials(X, self.layout_)
