@@ -1,5 +1,6 @@
 """From time series to matrices: covariance estimators, a filter bank and windows."""
 
+from riemspd.signal.connectivity import correlation, cross_spectrum
 from riemspd.signal.covariances import (
     covariance,
     cross_covariance,
@@ -11,8 +12,10 @@ from riemspd.signal.shrinkage import ledoit_wolf, oas, shrink
 from riemspd.signal.windowing import window_bounds, windows
 
 __all__ = [
+    "correlation",
     "covariance",
     "cross_covariance",
+    "cross_spectrum",
     "filter_bank",
     "ledoit_wolf",
     "oas",

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.signal.covariances import average
 from riemspd.signal.series import in_chunks
 
@@ -61,7 +61,8 @@ def band_covariances(x: Tensor, filters: Tensor) -> Tensor:
         filters: real and imaginary parts, ``(bands, 2, K)``.
     """
     n_times, taps = x.shape[-1], filters.shape[-1]
-    if len(x) == 0 or taps == 1 or n_times < 3 * taps:
+    # Only where values can be looked at, since the shortcut must be tested for cancellation.
+    if len(x) == 0 or taps == 1 or n_times < 3 * taps or not checks.can_look(x):
         scatter = _scatter(x, filters)
     else:
         # Parseval's identity also counts the K - 1 outputs that straddle the two ends.
@@ -70,7 +71,7 @@ def band_covariances(x: Tensor, filters: Tensor) -> Tensor:
         scatter = _circular_scatter(x, filters) - wrapped
         # A steep drift is a jump between the ends, whose rounding can drown what is left.
         lost = linalg.mean_eigenvalue(wrapped) / _MOST_CANCELLATION
-        if linalg.anywhere(lost > linalg.mean_eigenvalue(scatter)):
+        if checks.maybe(lost > linalg.mean_eigenvalue(scatter)):
             scatter = _scatter(x, filters)
     return average(scatter, n_times - taps + 1)
 

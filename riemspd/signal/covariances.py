@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from riemspd import linalg
-from riemspd.signal.series import as_signals, center, check_finite, in_chunks
+from riemspd import checks, linalg
+from riemspd.signal.series import as_signals, center, check_finite, in_chunks, takes_unequal_lengths
 
 
 def scatter(x: Tensor) -> Tensor:
@@ -15,12 +15,16 @@ def scatter(x: Tensor) -> Tensor:
 def average(total: Tensor, count: int | Tensor) -> Tensor:
     """Turn sums of ``count`` outer products into exactly symmetric, finite covariances."""
     check_finite(linalg.diagonal(total))
-    return (total + total.mT).div_(2 * count)
+    return (total + total.mH).div_(2 * count)
 
 
+@takes_unequal_lengths
+@checks.checked
 @linalg.full_precision
 def covariance(x: linalg.TensorLike) -> Tensor:
     """(X - m)(X - m)ᵀ / T, with m each channel's mean: ``(..., C, T)`` to ``(..., C, C)``.
+
+    Like the other estimators, it also takes a list of trials of any lengths.
 
     >>> covariance([[1, 3], [4, 0]]).tolist()
     [[1.0, -2.0], [-2.0, 4.0]]
@@ -29,6 +33,8 @@ def covariance(x: linalg.TensorLike) -> Tensor:
     return average(in_chunks(scatter, x), x.shape[-1])
 
 
+@takes_unequal_lengths
+@checks.checked
 @linalg.full_precision
 def sample_covariance(x: linalg.TensorLike) -> Tensor:
     """The unbiased (X - m)(X - m)ᵀ / (T - 1): ``(..., C, T)`` to ``(..., C, C)``.
@@ -40,6 +46,8 @@ def sample_covariance(x: linalg.TensorLike) -> Tensor:
     return average(in_chunks(scatter, x), x.shape[-1] - 1)
 
 
+@takes_unequal_lengths
+@checks.checked
 @linalg.full_precision
 def real_covariance(x: linalg.TensorLike) -> Tensor:
     """Re(XXᴴ) / T, uncentred, of complex or real signals: ``(..., C, T)`` to ``(..., C, C)``.

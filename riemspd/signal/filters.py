@@ -1,10 +1,11 @@
 """A bank of zero-phase band-pass filters."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from riemspd import linalg
@@ -15,12 +16,16 @@ _PADDING = 3 * (2 * _ORDER + 1)  # samples that SciPy reflects at each end
 _SAMPLES_A_TASK = 2**18
 
 
-def _check_bands(bands: ArrayLike, sfreq: float) -> NDArray:
-    edges = np.asarray(bands, dtype=float)
-    if edges.ndim != 2 or edges.shape[1] != 2 or not len(edges):
+def as_bands(bands: Any, sfreq: float, closed: bool = False) -> list[tuple[float, float]]:
+    """``(low, high)`` pairs between 0 and half the sampling rate, or up to both if ``closed``."""
+    try:
+        edges = [(float(low), float(high)) for low, high in bands]
+    except (TypeError, ValueError):
+        edges = []
+    if not edges:
         raise ValueError(f"bands must list (low, high) pairs, such as [(8, 30)], got {bands!r}.")
     for index, (low, high) in enumerate(edges):
-        if not 0 < low < high < sfreq / 2:
+        if not (0 <= low < high <= sfreq / 2 if closed else 0 < low < high < sfreq / 2):
             raise ValueError(
                 f"bands[{index}] is ({low:g}, {high:g}), but needs 0 < low < high < sfreq / 2 = "
                 f"{sfreq / 2:g} Hz. Change the band, or check sfreq."
@@ -49,7 +54,7 @@ def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
     x = as_signals(x, min_samples=_PADDING + 1)
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("filter_bank is not differentiable: pass x.detach().")
-    edges = _check_bands(bands, sfreq)
+    edges = as_bands(bands, sfreq)
     filters = [butter(_ORDER, band, "bandpass", fs=sfreq, output="sos") for band in edges]
     check_finite(x.sum(-1))
 

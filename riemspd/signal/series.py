@@ -1,11 +1,14 @@
 """What everything that takes time series does first: check, centre and split into chunks."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from riemspd import linalg
+from riemspd import checks, linalg
 
 # Temporaries of this many numbers stay in the cache, and the allocator reuses their pages.
 CHUNK = 2**20
@@ -35,19 +38,61 @@ def as_trials(x: linalg.TensorLike, n_chans: int | None, min_samples: int) -> Te
     return as_signals(x)
 
 
-@linalg.uncompiled
+def takes_unequal_lengths(estimate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Let a function of signals also take a list of trials that differ in length."""
+
+    @functools.wraps(estimate)
+    def wrapper(x: linalg.TensorLike, *args: Any, **kwargs: Any) -> Tensor:
+        if not (isinstance(x, list | tuple) and len({np.shape(trial) for trial in x}) > 1):
+            return estimate(x, *args, **kwargs)
+        trials = [as_signals(trial, real=False) for trial in x]
+        for index, trial in enumerate(trials):
+            if trial.shape[:-1] != trials[0].shape[:-1]:
+                raise ValueError(
+                    f"Trials may differ only in their last axis, time, but x[0] is shaped "
+                    f"{tuple(trials[0].shape)} and x[{index}] {tuple(trial.shape)}. If they are "
+                    "(samples, channels), pass [trial.T for trial in x]."
+                )
+        results = []
+        for index, trial in enumerate(trials):
+            with checks.explaining(functools.partial(_in_trial, index)):
+                results.append(estimate(trial, *args, **kwargs))
+        return torch.stack(results)
+
+    return wrapper
+
+
+def _in_trial(index: int, error: Exception) -> Exception:
+    return ValueError(f"In trial {index}: {error}")
+
+
 def check_finite(summary: Tensor) -> None:
-    """Raise unless ``summary``, one number a channel such as its variance, is finite."""
-    if linalg.finite(summary):
-        return
-    bad = ~summary.isfinite()
-    *leading, channel = linalg.first_index(bad)[-bad.ndim :]
-    trial = f"trial {leading[0]}, " if leading else ""
-    index = f" (index {(*leading, channel)})" if len(leading) > 1 else ""
-    raise ValueError(
-        f"x has a NaN, infinite or overflowing value in {trial}channel {channel}{index}. "
-        "Drop that trial or interpolate the sample."
-    )
+    """Refuse signals unless ``summary``, one number a channel such as its variance, is finite."""
+    bad = ~summary.detach().isfinite()
+
+    def explain() -> ValueError:
+        *leading, channel = linalg.first_index(bad)[-bad.ndim :]
+        trial = f"trial {leading[0]}, " if leading else ""
+        index = f" (index {(*leading, channel)})" if len(leading) > 1 else ""
+        return ValueError(
+            f"x has a NaN, infinite or overflowing value in {trial}channel {channel}{index}. "
+            "Drop that trial or interpolate the sample."
+        )
+
+    checks.refuse(bad, "x has a NaN, infinite or overflowing value.", explain)
+
+
+def refuse_flat(size: Tensor) -> None:
+    """Refuse trials whose ``size``, such as a norm or a trace, is not positive."""
+    flat = size <= 0
+
+    def explain() -> ValueError:
+        where = f" at index {linalg.first_index(flat)}" if flat.ndim else ""
+        return ValueError(
+            f"x has no positive trace{where}, as when every channel is flat. Drop that trial."
+        )
+
+    checks.refuse(flat, "x has a trial in which every channel is flat. Drop it.", explain)
 
 
 def center(x: Tensor) -> Tensor:
