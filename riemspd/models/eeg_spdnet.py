@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import Model
+from riemspd.nn.inputs import check_range
+from riemspd.signal import shrink
 
 _FLOOR = 5e-4
 
@@ -28,6 +30,7 @@ class EEGSPDNet(Model):
         filter_time_length: the filters' length in samples.
         final_layer_drop_prob: the dropout before the linear layer.
         spd_drop_prob: the :class:`riemspd.nn.SPDDropout` after each BiMap.
+        shrinkage: the share of (tr X / n)·I in each matrix after the first BiMap.
         metric: the geometry of the tangent vector, as for :class:`riemspd.SPD`.
         scale: the signals' typical amplitude, as for :class:`riemspd.nn.Scale`.
 
@@ -45,12 +48,15 @@ class EEGSPDNet(Model):
         final_layer_drop_prob: float = 0,
         spd_drop_prob: float = 0,
         *,
+        shrinkage: float = 0.0,
         metric: str | Metric | SPD = "LEM",
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(n_chans, n_outputs, scale, device, dtype)
+        check_range("shrinkage", shrinkage, high=1)
+        self.shrinkage = shrinkage
         self.cov = nn.ChannelwiseFilterCov(n_chans, n_filters, filter_time_length, device, dtype)
         self.dims = _dims(n_chans * n_filters, bimap_sizes)
         self.bimap, *later = (
@@ -68,13 +74,13 @@ class EEGSPDNet(Model):
             self.tangent.out_features, n_outputs, device=device, dtype=dtype
         )
 
+    @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         return self._signals(x, self.cov.min_samples)
 
-    @linalg.full_precision
-    def head(self, z: Tensor) -> Tensor:
-        matrices = self.stages(self.cov(z, self.bimap.projection()))
-        return self.classifier(self.dropout(self.tangent(matrices)))
+    def _embed(self, z: Tensor) -> Tensor:
+        matrices = shrink(self.cov(z, self.bimap.projection()), self.shrinkage)
+        return self.dropout(self.tangent(self.stages(matrices)))
 
 
 def _dims(size: int, bimap_sizes: tuple[float, int]) -> tuple[int, ...]:

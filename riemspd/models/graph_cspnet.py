@@ -1,22 +1,27 @@
 """Graph-CSPNet (Ju and Guan, IEEE TNNLS 2024)."""
 
-from collections.abc import Sequence
-from typing import Literal, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Model, classifier
+from riemspd.models.base import InputType, classifier, squared_unit
+from riemspd.models.segmented import SegmentedModel
 from riemspd.nn.frontends.segments import Segment
-from riemspd.nn.inputs import as_matrices, as_sizes, check_range, check_sizes
+from riemspd.nn.inputs import as_matrices, as_sizes, check_range, check_sizes, widest
 from riemspd.nn.module import unchanged_on_error
+from riemspd.nn.norms.distributed import mean_over_ranks
 from riemspd.signal import shrink
+from riemspd.signal.series import counted_from
+
+_CHUNK = 2**23  # numbers converted and held at a time when averaging a data set
 
 
-class GraphCSPNet(Model):
+class GraphCSPNet(SegmentedModel):
     """Covariances of time-frequency segments, averaged along a graph, then BiMaps for each node.
 
     A shared mean batch norm, a logarithm and a linear layer follow. It maps filtered signals
@@ -27,6 +32,7 @@ class GraphCSPNet(Model):
         n_outputs: the number of classes.
         n_freqs: the number of bands. Band b sits at 6 + 4b Hz.
         n_patches: the windows in each of the first six bands; later bands have twice as many.
+            With None, each band is one node.
         bimap_dims: ``dims`` without its first entry.
         dims: C, then the size after each BiMap; by default (C, round(36C/22), C).
         epoch_duration: the length of a trial, in the unit of ``time_radius``.
@@ -39,6 +45,8 @@ class GraphCSPNet(Model):
         center: whether to remove each segment's mean.
         use_mlp: add two hidden ReLU layers as wide as the number of nodes.
         require_fitted_graph: if false, every edge has the weight 1 until :meth:`fit_graph`.
+        input_type: ``"raw"`` for filtered signals, ``"cov"`` for their covariances
+            ``(trials, nodes, C, C)``, band by band.
         metric: the geometry of the graph and the batch norm, as for :class:`riemspd.SPD`.
         scale: the signals' typical amplitude, as for :class:`riemspd.nn.Scale`.
 
@@ -47,12 +55,14 @@ class GraphCSPNet(Model):
     torch.Size([5, 2])
     """
 
+    default_nodes = 48
+
     def __init__(
         self,
         n_chans: int = 22,
         n_outputs: int = 4,
         n_freqs: int = 9,
-        n_patches: int = 4,
+        n_patches: int | None = 4,
         *,
         bimap_dims: Sequence[int] | None = None,
         dims: Sequence[int] | None = None,
@@ -67,13 +77,14 @@ class GraphCSPNet(Model):
         center: bool = True,
         use_mlp: bool = False,
         require_fitted_graph: bool = True,
+        input_type: InputType = "raw",
         metric: str | Metric | SPD = "AIRM",
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(n_chans, n_outputs, scale, device, dtype)
-        check_sizes(n_freqs=n_freqs, n_patches=n_patches)
+        super().__init__(n_chans, n_outputs, scale, device, dtype, input_type)
+        check_sizes(n_freqs=n_freqs, n_patches=1 if n_patches is None else n_patches)
         check_range("ridge", ridge)
         check_range("shrinkage", shrinkage, high=1)
         if not epoch_duration > 0:
@@ -83,7 +94,7 @@ class GraphCSPNet(Model):
         self.require_fitted_graph = require_fitted_graph
         self.dims = _dims(n_chans, dims, bimap_dims)
 
-        windows = [n_patches if band < 6 else 2 * n_patches for band in range(n_freqs)]
+        windows = [n_patches * (1 + (band >= 6)) if n_patches else 1 for band in range(n_freqs)]
         self.cov = nn.SegmentCov(n_chans, windows, segments, center)
         self.n_nodes = self.cov.n_segments
         if graph is None and segments is None:
@@ -120,20 +131,32 @@ class GraphCSPNet(Model):
 
         It also measures the scale, unless training has already come to rely on the stored one.
         """
-        means, variances = self.cov.summarize(training_signals, self.graph.adjacency.device)
-        if linalg.anywhere(means.isnan()):
-            raise ValueError("training_signals is empty. Pass the training trials.")
-        with unchanged_on_error(self):
-            if not (self.scale.fitted and self.norm.num_batches_tracked):
-                self.scale.fit_covariances(variances[..., None, None])
-            self.graph.fit(self._regularize(means / self.scale.unit(variances).square()))
-        return self
+        x: Any = training_signals
+        x = x if hasattr(x, "shape") else linalg.as_tensor(x)
+        if len(x.shape) != 4:
+            raise ValueError(
+                f"Expected training_signals shaped (trials, bands, {self.n_chans}, samples), got "
+                f"{tuple(x.shape)}."
+            )
+        trials, bands, channels, samples = x.shape
+        step = max(1, _CHUNK // max(bands * channels * max(samples, 8 * channels), 1))
+        # Converted a chunk at a time, since integers would grow.
+        chunks = (x[start : start + step] for start in range(0, max(trials, 1), step))
+        return self._fit(
+            chunks, keep_scale=self.scale.fitted and bool(self.norm.num_batches_tracked)
+        )
 
+    def fit_statistics(self, chunks: Iterable[Tensor]) -> Self:
+        return self._fit(chunks, keep_scale=False)
+
+    @checks.checked
     def covariances(self, x: Tensor) -> Tensor:
         """The nodes ``(trials, nodes, C, C)``, shrunk and ridged, in squared signal units."""
-        nodes = self.cov(x)
-        return self._regularize(nodes, self.scale.unit(linalg.diagonal(nodes)))
+        nodes = self._nodes(x)
+        unit = squared_unit(self.scale, nodes)
+        return self._regularize(nodes / unit) * unit
 
+    @checks.checked
     def forward_covariances(self, nodes: Tensor) -> Tensor:
         """Logits from the output of :meth:`covariances`."""
         self._check_graph()
@@ -141,24 +164,46 @@ class GraphCSPNet(Model):
         with self.scale.tentative():
             return self.head(self.graph(self.scale.covariances(nodes)))
 
+    @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         self._check_graph()
-        return self.graph(self._regularize(self.scale.covariances(self.cov(x))))
+        return self.graph(self._regularize(self.scale.covariances(self._nodes(x))))
 
-    @linalg.full_precision
-    def head(self, z: Tensor) -> Tensor:
-        return self.classifier(self.logarithm(self.norm(self.bimaps(z))).flatten(-2))
+    def _embed(self, z: Tensor) -> Tensor:
+        return self.logarithm(self.norm(self.bimaps(z))).flatten(-2)
 
-    def _regularize(self, nodes: Tensor, unit: Tensor | float = 1.0) -> Tensor:
+    @checks.checked
+    @torch.no_grad()
+    def _fit(self, chunks: Iterable[Tensor], keep_scale: bool) -> Self:
+        total = widest(self.graph.adjacency.new_zeros(self.n_nodes, self.n_chans, self.n_chans))
+        found, count = [], 0
+        for chunk in chunks:
+            with counted_from(count):
+                nodes = self._nodes(linalg.as_tensor(chunk).to(total.device))
+            total += nodes.sum(0)
+            found.append(linalg.diagonal(nodes).clone())
+            count += len(nodes)
+        means, variances = mean_over_ranks(total, count), torch.cat(found)
+        checks.refuse(means.isnan(), "training_signals is empty. Pass the training trials.")
+        with unchanged_on_error(self):
+            if not keep_scale:
+                self.scale.fit_covariances(variances[..., None, None])
+            unit = torch.atleast_1d(self.scale.unit(variances)).to(means)
+            self.graph.fit(self._regularize(means / unit.outer(unit)))
+        return self
+
+    def _regularize(self, nodes: Tensor) -> Tensor:
+        """Shrink and ridge covariances that have no unit, and that nothing else holds."""
         nodes = shrink(nodes, self.shrinkage)
-        linalg.diagonal(nodes).add_(self.ridge * unit**2)
+        linalg.diagonal(nodes).add_(self.ridge)
         return nodes
 
     def _check_graph(self) -> None:
-        if self.require_fitted_graph and linalg.anywhere(self.graph.is_fitted == 0):
-            raise ValueError(
+        if self.require_fitted_graph:
+            checks.refuse(
+                self.graph.is_fitted == 0,
                 "The graph is not fitted. Call model.fit_graph(training_signals) first, or load "
-                "the state of a fitted model."
+                "the state of a fitted model.",
             )
 
 

@@ -1,16 +1,17 @@
 """GREEN (Paillard, Hipp and Engemann, Patterns 2025)."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Literal
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Model, refuse_flat
+from riemspd.models.base import Data, Model, without_flat_trials
 from riemspd.nn.inputs import as_sizes
 
 
@@ -79,10 +80,27 @@ class Green(Model):
             self.classifier.append(torch.nn.Dropout(dropout))
             self.classifier.append(torch.nn.Linear(n, m, device=device, dtype=dtype))
 
-    def prepare(self, x: Tensor) -> Tensor:
-        return refuse_flat(self._signals(x, self.cov.min_samples))
+    @classmethod
+    def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        if data.sfreq is None and "sfreq" not in given:
+            raise ValueError(
+                "Green's wavelets are in Hz, but an array has no sampling rate. Pass mne.Epochs, "
+                "or give it as SPDClassifier(Green, module__sfreq=...)."
+            )
+        return super().inferred_arguments(data, given) | {"sfreq": data.sfreq}
 
-    @linalg.full_precision
-    def head(self, z: Tensor) -> Tensor:
+    def check_data(self, data: Data) -> None:
+        super().check_data(data)
+        if data.sfreq and not math.isclose(data.sfreq, self.cov.sfreq, rel_tol=1e-3):
+            raise ValueError(
+                f"The model has sfreq={self.cov.sfreq:g}, but X is sampled at {data.sfreq:g} Hz. "
+                "Pass the model's class and leave sfreq out, to have it inferred."
+            )
+
+    @checks.checked
+    def prepare(self, x: Tensor) -> Tensor:
+        return without_flat_trials(self._signals(x, self.cov.min_samples))
+
+    def _embed(self, z: Tensor) -> Tensor:
         vectors = self.tangent(self.bimaps(self.shrinkage(self.cov(z))))
-        return self.classifier(self.center(vectors.flatten(1)))
+        return self.center(vectors.flatten(1))

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Model, refuse_flat
+from riemspd.models.base import Model, without_flat_trials
+from riemspd.nn.inputs import check_range
 from riemspd.nn.module import unchanged_on_error
+from riemspd.signal import shrink
 
 _FLOOR = 1e-4  # also the ridge that keeps the covariances of short windows positive definite
 
@@ -27,6 +29,7 @@ class MAtt(Model):
         temporal_out_channels: the size of the covariances.
         temporal_kernel_size: the length of the temporal convolution in samples.
         attention_out_features: the size after attention.
+        shrinkage: the share of (tr X / n)·I in each covariance.
         metric: the geometry of attention and tangent vectors, as for :class:`riemspd.SPD`.
         scale: the signals' typical amplitude, as for :class:`riemspd.nn.Scale`.
 
@@ -43,12 +46,15 @@ class MAtt(Model):
         temporal_kernel_size: int = 12,
         attention_out_features: int = 18,
         *,
+        shrinkage: float = 0.0,
         metric: str | Metric | SPD = "LEM",
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(n_chans, n_outputs, scale, device, dtype)
+        check_range("shrinkage", shrinkage, high=1)
+        self.shrinkage = shrinkage
         n, m = temporal_out_channels, attention_out_features
         self.cov = nn.WindowedConvCov(n_chans, n, temporal_kernel_size, n_patches, device, dtype)
         self.trace_norm = nn.TraceNorm(_FLOOR)
@@ -58,11 +64,11 @@ class MAtt(Model):
             n_patches * self.tangent.out_features, n_outputs, device=device, dtype=dtype
         )
 
+    @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
-        return refuse_flat(self._signals(x, self.cov.min_samples))
+        return without_flat_trials(self._signals(x, self.cov.min_samples))
 
-    @linalg.full_precision
-    def head(self, z: Tensor) -> Tensor:
+    def _embed(self, z: Tensor) -> Tensor:
         with unchanged_on_error(self.cov):  # its batch norms have already seen a batch that fails
-            vectors = self.tangent(self.attention(self.trace_norm(self.cov(z))))
-        return self.classifier(vectors.flatten(1))
+            matrices = self.trace_norm(shrink(self.cov(z), self.shrinkage))
+            return self.tangent(self.attention(matrices)).flatten(1)

@@ -59,5 +59,10 @@ class PhaseSPDNet(SPDNet):
             device=device,
             dtype=dtype,
         )
-        self.n_chans = n_chans
-        self.cov = torch.nn.Sequential(delay, self.cov)
+        self.n_chans, self.delay = n_chans, delay
+
+    def _input(self, x: Tensor) -> Tensor:
+        return self.delay(super()._input(x))
+
+    def _variances(self, x: Tensor) -> Tensor:
+        return super()._variances(x).tile(self.delay.order)

@@ -1,17 +1,17 @@
 """SPDNet (Huang and Van Gool, AAAI 2017)."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import InputType, Model, as_input, check_input_type
+from riemspd.models.base import Data, InputType, Model
 from riemspd.nn.inputs import as_sizes, cast_like
-from riemspd.signal import covariance
+from riemspd.signal import covariance, ledoit_wolf, oas
 
 
 class SPDNet(Model):
@@ -34,6 +34,8 @@ class SPDNet(Model):
     torch.Size([5, 2])
     """
 
+    takes_covariances = True
+
     def __init__(
         self,
         n_chans: int,
@@ -49,12 +51,9 @@ class SPDNet(Model):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(n_chans, n_outputs, scale, device, dtype)
-        check_input_type(input_type)
-        self.input_type = input_type
+        super().__init__(n_chans, n_outputs, scale, device, dtype, input_type)
         dims = (n_chans, *as_sizes(n_chans if subspacedim is None else subspacedim, "subspacedim"))
-        raw = input_type == "raw"
-        self.cov: torch.nn.Module = nn.CovLayer(cov_method) if raw else torch.nn.Identity()
+        self.cov = nn.CovLayer(cov_method) if input_type == "raw" else None
         self.bimaps = nn.BiMapStack(
             dims, threshold=threshold, rectify_last=False, device=device, dtype=dtype
         )
@@ -63,10 +62,23 @@ class SPDNet(Model):
             self.tangent.out_features, n_outputs, device=device, dtype=dtype
         )
 
-    def prepare(self, x: Tensor) -> Tensor:
-        matrices = self.cov(as_input(x, self.n_chans, self.input_type))
-        return cast_like(self.scale.covariances(matrices), self.classifier.weight)
+    @classmethod
+    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
+        return {"cov_method": oas}
 
-    @linalg.full_precision
-    def head(self, z: Tensor) -> Tensor:
-        return self.classifier(self.tangent(self.bimaps(z)))
+    @checks.checked
+    def prepare(self, x: Tensor) -> Tensor:
+        x = self._input(x)
+        x = self.scale.covariances(x) if self.cov is None else scaled(self.cov, x, self.scale)
+        return cast_like(x, self.classifier.weight)
+
+    def _embed(self, z: Tensor) -> Tensor:
+        return self.tangent(self.bimaps(z))
+
+
+def scaled(cov: nn.CovLayer, x: Tensor, scale: nn.Scale) -> Tensor:
+    """The covariances of signals x, without their unit."""
+    # Shrinkage would aim at a loud channel. Otherwise, scaling afterwards saves a pass over x.
+    if cov.method in (oas, ledoit_wolf):
+        return cov(scale(x))
+    return scale.covariances(cov(x))

@@ -8,12 +8,25 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import InputType, Model, as_input, check_input_type
-from riemspd.nn.inputs import as_matrices, as_sizes, cast_like, looks_like_matrices
+from riemspd.models.base import InputType, Model, squared_unit
+from riemspd.models.spdnet import scaled
+from riemspd.nn.inputs import as_matrices, as_sizes, cast_like, is_square, looks_like_matrices
 from riemspd.nn.norms.distributed import with_zero_gradients
 from riemspd.signal import covariance
+
+
+class _ScaledCov(torch.nn.Module):
+    """Covariances without their unit, so that the target of the reconstruction has none either."""
+
+    def __init__(self, method: Callable[[Tensor], Tensor], scale: nn.Scale) -> None:
+        super().__init__()
+        self.cov = nn.CovLayer(method)
+        self.shared = (scale,)  # in a tuple, or the state dict would hold it twice
+
+    def forward(self, x: Tensor) -> Tensor:
+        return scaled(self.cov, x, *self.shared)
 
 
 class SPDNetAE(Model):
@@ -43,6 +56,8 @@ class SPDNetAE(Model):
     (torch.Size([5, 4, 4]), torch.Size([5, 8, 8]), torch.Size([5, 2]))
     """
 
+    takes_covariances = True
+
     def __init__(
         self,
         n_chans: int = 22,
@@ -61,15 +76,15 @@ class SPDNetAE(Model):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(n_chans, n_outputs, scale, device, dtype)
-        check_input_type(input_type)
-        self.input_type = input_type
+        super().__init__(n_chans, n_outputs, scale, device, dtype, input_type)
         self.manifold = SPD(metric)
         dims = (n_chans, *as_sizes(bimap_dims, "bimap_dims"))
         self.cov_frontend = torch.nn.Sequential()
         if input_type == "raw":
             shrinkage = nn.Shrinkage(n_chans, -2.0, learnable=True, device=device, dtype=dtype)
-            self.cov_frontend.extend([nn.CovLayer(cov_method), nn.TraceNorm(), shrinkage])
+            self.cov_frontend.extend(
+                [_ScaledCov(cov_method, self.scale), nn.TraceNorm(), shrinkage]
+            )
         self.encoder = nn.BiMapStack(dims, threshold=threshold, device=device, dtype=dtype)
         self.decoder = torch.nn.Sequential()
         for n, m in itertools.pairwise(dims[::-1]):
@@ -82,37 +97,42 @@ class SPDNetAE(Model):
             self.logarithm.out_features, n_outputs, device=device, dtype=dtype
         )
 
+    @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
-        x = as_input(x, self.n_chans, self.input_type)
+        x = self._input(x)
         if self.input_type == "cov":
             return cast_like(self.scale.covariances(x), self.classifier.weight)
         cov, normalize, _ = self.cov_frontend
-        return cast_like(normalize(self.scale.covariances(cov(x))), self.classifier.weight)
+        return cast_like(normalize(cov(x)), self.classifier.weight)
 
-    def head(self, z: Tensor) -> Tensor:
-        return self._classify(self._encode_prepared(z))
+    @checks.checked
+    @linalg.full_precision
+    def forward(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
+        if domains is None and self._is_front_end_output(linalg.as_tensor(x)):
+            return self.classifier(self._vectors(self.encode(x)))
+        return super().forward(x, domains)
 
-    @linalg.uncompiled
-    def forward(self, x: Tensor) -> Tensor:
-        return self._classify(self.encode(x))
-
+    @checks.checked
     def encode(self, x: Tensor) -> Tensor:
         """The code of signals, or of matrices that stand for the output of ``cov_frontend``."""
         x = linalg.as_tensor(x)
-        if self.input_type == "raw" and looks_like_matrices(x):
+        if self._is_front_end_output(x):
             # Changes nothing in the front end's output, and keeps other units above the floor.
             return self.encoder(self.cov_frontend[1](x))
         with self.scale.tentative():
             return self._encode_prepared(self.prepare(x))
 
+    @checks.checked
     def decode(self, Z: Tensor) -> Tensor:
         """Covariances from codes, in the unit of the output of ``cov_frontend``."""
         return self._in_unit(self.decoder(Z))
 
+    @checks.checked
     def autoencode(self, x: Tensor) -> Tensor:
         """``decode(encode(x))``."""
         return self._in_unit(self.decoder(self.encode(x)), x)
 
+    @checks.checked
     def reconstruction_loss(
         self, S_in: Tensor, S_recon: Tensor, reduction: Literal["mean", "sum", "none"] = "mean"
     ) -> Tensor:
@@ -126,7 +146,7 @@ class SPDNetAE(Model):
         result = as_matrices(S_recon, self.n_chans, name="S_recon")
         target = as_matrices(S_in, self.n_chans, like=result, name="S_in").detach()
         if self.input_type == "cov":
-            unit = self.scale.unit(linalg.diagonal(target)).square()
+            unit = squared_unit(self.scale, target)
             target, result = target / unit, result / unit
         losses = self.manifold.dist2(self.target_floor(target), result)
         return losses if reduction == "none" else getattr(losses, reduction)()
@@ -134,10 +154,17 @@ class SPDNetAE(Model):
     def _encode_prepared(self, z: Tensor) -> Tensor:
         return self.encoder(self.cov_frontend[2](z) if self.input_type == "raw" else z)
 
-    @linalg.full_precision
-    def _classify(self, code: Tensor) -> Tensor:
-        logits = self.classifier(self.dropout(self.logarithm(code)))
-        return with_zero_gradients(logits, self.decoder)
+    def _embed(self, z: Tensor) -> Tensor:
+        return self._vectors(self._encode_prepared(z))
+
+    def _vectors(self, code: Tensor) -> Tensor:
+        return with_zero_gradients(self.dropout(self.logarithm(code)), self.decoder)
+
+    def _is_front_end_output(self, x: Tensor) -> bool:
+        if self.input_type == "cov" or not is_square(x):
+            return False
+        # Where values cannot be read, square signals are refused as matrices that are asymmetric.
+        return not checks.can_wait(x) or looks_like_matrices(x)
 
     def _in_unit(self, matrices: Tensor, x: Tensor | None = None) -> Tensor:
         """Undo the scaling of covariances; before any training, by the batch ``x`` at hand."""

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Model, classifier
-from riemspd.nn.inputs import as_sizes, cast_like, check_sizes
+from riemspd.models.base import InputType, classifier
+from riemspd.models.segmented import SegmentedModel
+from riemspd.nn.inputs import as_sizes, cast_like, check_range, check_sizes
+from riemspd.signal import shrink
 
 
-class TensorCSPNet(Model):
+class TensorCSPNet(SegmentedModel):
     """A covariance for each band and window, BiMaps, batch norm, logarithm and a convolution.
 
     It maps filtered signals ``(trials, bands, C, T)`` to logits. The convolution spans all windows
@@ -22,13 +24,16 @@ class TensorCSPNet(Model):
     Args:
         n_chans: the number of channels C.
         n_outputs: the number of classes.
-        n_patches: the number of windows.
+        n_patches: the number of windows; None for the whole trial.
         n_freqs: the number of bands.
         use_mlp: add two hidden ReLU layers of width ``tcn_channels``.
         tcn_channels: the convolution's outputs.
         dims: the input and output size of each BiMap in turn; by default (22, 36, 36, 22) scaled
             to C.
         momentum: of the batch norm's running mean.
+        input_type: ``"raw"`` for filtered signals, ``"cov"`` for their covariances
+            ``(trials, nodes, C, C)``, band by band.
+        shrinkage: the share of (tr X / C)·I in each covariance.
         metric: the geometry of the batch norm, as for :class:`riemspd.SPD`.
         scale: the signals' typical amplitude, as for :class:`riemspd.nn.Scale`.
 
@@ -36,23 +41,30 @@ class TensorCSPNet(Model):
     torch.Size([5, 2])
     """
 
+    default_nodes = 36
+
     def __init__(
         self,
         n_chans: int = 22,
         n_outputs: int = 4,
-        n_patches: int = 4,
+        n_patches: int | None = 4,
         n_freqs: int = 9,
         use_mlp: bool = False,
         tcn_channels: int = 16,
         dims: Sequence[int] | None = None,
         momentum: float = 0.1,
         *,
+        input_type: InputType = "raw",
+        shrinkage: float = 0.0,
         metric: str | Metric | SPD = "AIRM",
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(n_chans, n_outputs, scale, device, dtype)
+        super().__init__(n_chans, n_outputs, scale, device, dtype, input_type)
+        check_range("shrinkage", shrinkage, high=1)
+        self.shrinkage = shrinkage
+        n_patches = 1 if n_patches is None else n_patches
         check_sizes(n_patches=n_patches, n_freqs=n_freqs, tcn_channels=tcn_channels)
         self.n_patches, self.n_freqs = n_patches, n_freqs
         wide = round(36 * n_chans / 22)
@@ -74,10 +86,10 @@ class TensorCSPNet(Model):
         hidden = tcn_channels if use_mlp else None
         self.classifier = classifier(tcn_channels, hidden, n_outputs, device, dtype)
 
+    @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
-        return cast_like(self.scale.covariances(self.cov(x)), self.conv.weight)
+        nodes = self.scale.covariances(self._nodes(x))
+        return cast_like(shrink(nodes, self.shrinkage), self.conv.weight)
 
-    @linalg.full_precision
-    def head(self, z: Tensor) -> Tensor:
-        features = self.logarithm(self.norm(self.bimaps(z)))
-        return self.classifier(self.conv(features.flatten(-2)))
+    def _embed(self, z: Tensor) -> Tensor:
+        return self.conv(self.logarithm(self.norm(self.bimaps(z))).flatten(-2))

@@ -1,18 +1,19 @@
 """TSMNet (Kobler, Hirayama, Zhao and Kawanabe, NeurIPS 2022)."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg, nn
+from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Model
+from riemspd.models.base import Data, Model
 from riemspd.nn.inputs import check_range
 from riemspd.signal import shrink
 
 _MEAN_STEPS = 2  # a batch's mean is only an estimate, so converging on it would gain nothing
+_WIDEST = 64  # when tuned, it keeps a dimension for each channel, up to so many
 
 
 class TSMNet(Model):
@@ -39,6 +40,8 @@ class TSMNet(Model):
     >>> TSMNet(8, 2)(1e-6 * torch.randn(8, 8, 100), domains=[1, 1, 1, 1, 2, 2, 2, 2]).shape
     torch.Size([8, 2])
     """
+
+    takes_domains = True
 
     shrinkage: Tensor
 
@@ -77,28 +80,33 @@ class TSMNet(Model):
     def reset_parameters(self) -> None:
         self.shrinkage.fill_(self.init_shrinkage)
 
+    @classmethod
+    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
+        size = min(data.n_chans, _WIDEST)
+        widths = {"n_spatiotemp_filters": max(size, 40), "n_bimap_filters": max(size, 20)}
+        return widths | {"shrinkage": 0.1}
+
+    @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         return self._signals(x, self.cov.min_samples)
 
-    @linalg.full_precision
-    def head(self, z: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
-        return self.classifier(self.norm.tangent(self._matrices(z), domains))
-
-    @linalg.uncompiled
-    def forward(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
-        with self.scale.tentative():
-            return self.head(self.prepare(x), domains)
-
+    @checks.checked
     @torch.no_grad()
     @linalg.full_precision
     def adapt(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Self:
         """Store these domains' statistics from unlabelled signals, to predict single trials."""
         with self.scale.tentative():
-            self.norm.adapt(self._matrices(self.prepare(x)), domains)
+            self.norm.adapt(self.matrices(self.prepare(x)), domains)
         return self
 
-    def _matrices(self, z: Tensor) -> Tensor:
+    @checks.checked
+    @linalg.full_precision
+    def matrices(self, z: Tensor) -> Tensor:
+        """What the batch norm sees, from the output of :meth:`prepare`."""
         projection, padding = self.bimap.split()
         matrices = self.cov(z, projection)
         matrices = matrices if padding is None else matrices + padding
         return self.reeig(shrink(matrices, self.shrinkage))
+
+    def _embed_domains(self, z: Tensor, domains: linalg.TensorLike | None) -> Tensor:
+        return self.norm.tangent(self.matrices(z), domains)

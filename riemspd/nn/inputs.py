@@ -7,7 +7,9 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from riemspd import linalg
+from riemspd import checks, linalg
+
+_NEARLY_SYMMETRIC = 0.25  # asymmetry over spread; for signals that ratio is about √2
 
 
 def check_sizes(**sizes: int) -> None:
@@ -60,10 +62,10 @@ def as_matrices(
 
 
 def as_symmetric(
-    x: linalg.TensorLike, size: int | None = None, *, like: Tensor | None = None
+    x: linalg.TensorLike, size: int | None = None, *, like: Tensor | None = None, name: str = "x"
 ) -> Tensor:
     """As :func:`as_matrices`, for a layer whose own operations would not notice bad values."""
-    x = as_matrices(x, size, like=like)
+    x = as_matrices(x, size, like=like, name=name)
     linalg.check_symmetric(x)
     return x
 
@@ -88,13 +90,44 @@ def as_mask(mask: linalg.TensorLike, device: torch.device) -> Tensor:
     if isinstance(mask, Tensor) and mask.dtype == torch.bool:
         return mask.to(device)
     values = linalg.as_tensor(mask).to(device)
-    if linalg.anywhere((values != 0) & (values != 1)):
-        raise ValueError("mask must hold True or 1 to keep an item, and False or 0 to ignore it.")
+    checks.refuse(
+        (values != 0) & (values != 1),
+        "mask must hold True or 1 to keep an item, and False or 0 to ignore it.",
+    )
     return values.bool()
 
 
 def looks_like_matrices(x: Tensor) -> bool:
-    """Whether ``x`` is square and symmetric, which signals and vectors are not."""
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.is_complex():
-        return False
-    return not linalg.anywhere(~linalg.is_symmetric(x))
+    """Whether x is meant as matrices: most are nearly symmetric or triangular, as no signals are.
+
+    >>> looks_like_matrices(torch.tensor([[1.0, 0.502], [0.5, 1.0]]))
+    True
+    """
+    return is_square(x) and (not x.numel() or bool(_mostly_matrices(x)))
+
+
+def refuse_matrices(x: Tensor, remedy: str) -> None:
+    """Refuse, where signals are expected, an input that :func:`looks_like_matrices`."""
+    if is_square(x) and x.numel():
+        checks.refuse(
+            _mostly_matrices(x),
+            "Expected signals, with samples along the last axis, but x holds symmetric matrices "
+            f"or their triangles. {remedy}",
+        )
+
+
+def is_square(x: Tensor) -> bool:
+    """Whether x has the shape of matrices."""
+    return x.ndim > 1 and x.shape[-1] == x.shape[-2]
+
+
+def _mostly_matrices(x: Tensor) -> Tensor:
+    def size(x: Tensor) -> Tensor:
+        return x.abs().sum((-2, -1))
+
+    x = x.detach().nan_to_num(0, 0, 0)
+    # Against the spread, since signals with a large common offset are nearly symmetric too.
+    spread = size(x - x.mean((-2, -1), keepdim=True))
+    symmetric = size(x - x.mH) <= _NEARLY_SYMMETRIC * spread
+    triangular = (size(x.tril(-1)) == 0) | (size(x.triu(1)) == 0)
+    return 2 * (symmetric | triangular).sum() > symmetric.numel()

@@ -1,6 +1,7 @@
 """What everything that takes time series does first: check, centre and split into chunks."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -66,20 +67,43 @@ def _in_trial(index: int, error: Exception) -> Exception:
     return ValueError(f"In trial {index}: {error}")
 
 
-def check_finite(summary: Tensor) -> None:
-    """Refuse signals unless ``summary``, one number a channel such as its variance, is finite."""
-    bad = ~summary.detach().isfinite()
+class SampleError(ValueError):
+    """Signals with a value that is not finite, at an ``index`` of trial, ..., and channel."""
 
-    def explain() -> ValueError:
-        *leading, channel = linalg.first_index(bad)[-bad.ndim :]
+    def __init__(self, index: tuple[int, ...]) -> None:
+        super().__init__(index)
+        self.index = index
+
+    def __str__(self) -> str:
+        *leading, channel = self.index
         trial = f"trial {leading[0]}, " if leading else ""
-        index = f" (index {(*leading, channel)})" if len(leading) > 1 else ""
-        return ValueError(
+        index = f" (index {self.index})" if len(leading) > 1 else ""
+        return (
             f"x has a NaN, infinite or overflowing value in {trial}channel {channel}{index}. "
             "Drop that trial or interpolate the sample."
         )
 
-    checks.refuse(bad, "x has a NaN, infinite or overflowing value.", explain)
+
+def check_finite(summary: Tensor) -> None:
+    """Refuse signals unless ``summary``, one number a channel such as its variance, is finite."""
+    bad = ~summary.detach().isfinite()
+    checks.refuse(
+        bad,
+        "x has a NaN, infinite or overflowing value. Drop that trial or interpolate the sample.",
+        lambda: SampleError(linalg.first_index(bad)[-bad.ndim :]),
+    )
+
+
+def counted_from(*offsets: int) -> checks.explaining:
+    """A block that works on a slice of the data, whose errors give the index in the whole."""
+
+    def shift(error: Exception) -> Exception:
+        if isinstance(error, SampleError | linalg.MatrixError) and error.index:
+            pairs = itertools.zip_longest(error.index, offsets[: len(error.index)], fillvalue=0)
+            error.index = tuple(map(sum, pairs))
+        return error
+
+    return checks.explaining(shift)
 
 
 def refuse_flat(size: Tensor) -> None:

@@ -32,6 +32,8 @@ def shrink(
     if amplitudes is not None:
         amplitudes = _as_amplitudes(amplitudes, x)
         return _in_signal_units(shrink(standardize(x, amplitudes), amount), amplitudes)
+    if not isinstance(amount, Tensor) and amount == 0:
+        return x
     shrunk = x * (1 - amount)
     linalg.diagonal(shrunk).add_((amount * linalg.mean_eigenvalue(x))[..., 0])
     return shrunk

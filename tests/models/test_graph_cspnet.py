@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from riemspd import SPD, nn
-from riemspd.models import GraphCSPNet
-from riemspd.nn import segments
+from riemspd.models import GraphCSPNet, graph_cspnet
 from tests.layers_support import F64, assert_near, assert_unchanged, perturb, snapshot
 
 
@@ -62,7 +61,7 @@ def test_own_segments_and_graph(x):
 
 @pytest.mark.parametrize("chunk", [2**23, 2000])
 def test_fit_graph(x, chunk, monkeypatch):
-    monkeypatch.setattr(segments, "_CHUNK", chunk)
+    monkeypatch.setattr(graph_cspnet, "_CHUNK", chunk)
     model = small(bandwidth=5.0, metric="LEM")
     norm_before = snapshot(model.norm)
     assert model.fit_graph(x) is model

@@ -1,23 +1,17 @@
 """Covariances of the time-frequency segments of filtered signals."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
-from riemspd.nn.inputs import widest
-from riemspd.nn.norms.distributed import mean_over_ranks
 from riemspd.signal import covariance, real_covariance, window_bounds
-from riemspd.signal.series import as_signals, check_finite
+from riemspd.signal.series import as_signals, counted_from
 
 Segment = tuple[int, int, int]
-
-_CHUNK = 2**23  # samples converted and held at a time when averaging a data set
 
 
 class SegmentCov(nn.Module):
@@ -55,34 +49,13 @@ class SegmentCov(nn.Module):
         for band, start, stop in segments:
             bands[start, stop].append(band)
         done = {}
-        try:
-            for (start, stop), group in bands.items():
-                low, high = min(group), max(group) + 1
-                for band, matrices in enumerate(method(x[:, low:high, :, start:stop]).unbind(1)):
-                    done[low + band, start, stop] = matrices
-        except ValueError:
-            check_finite(x.sum(-1))  # names the band by its index in x, not in the group
-            raise
+        for (start, stop), group in bands.items():
+            low, high = min(group), max(group) + 1
+            with counted_from(0, low):
+                covariances = method(x[:, low:high, :, start:stop])
+            for band, matrices in enumerate(covariances.unbind(1)):
+                done[low + band, start, stop] = matrices
         return torch.stack([done[segment] for segment in segments], dim=1)
-
-    @torch.no_grad()
-    def summarize(self, x: linalg.TensorLike, device: torch.device) -> tuple[Tensor, Tensor]:
-        """The mean over the trials of all ranks, and this rank's variances, in little memory.
-
-        They are shaped ``(segments, C, C)`` and ``(trials, segments, C)``.
-        """
-        data: Any = x if hasattr(x, "shape") else linalg.as_tensor(x)
-        self._segments(data.shape)
-        check_finite(torch.cat([chunk.sum(-1) for chunk in _chunks(data)]))
-        total = widest(torch.zeros(self.n_segments, self.n_chans, self.n_chans, device=device))
-        # Made in advance: small tensors left between the chunks would fragment the heap.
-        variances, filled = total.new_empty(data.shape[0], *total.shape[:-1]), 0
-        for chunk in _chunks(data):
-            matrices = self(chunk.to(device))
-            total += matrices.sum(0)
-            variances[filled : filled + len(chunk)] = linalg.diagonal(matrices)
-            filled += len(chunk)
-        return mean_over_ranks(total, filled), variances
 
     def _checked(self, segment: Segment) -> Segment:
         if len(segment) == 3 and all(isinstance(value, Integral) for value in segment):
@@ -112,11 +85,3 @@ class SegmentCov(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.n_chans}, {self.n_segments} segments, center={self.center}"
-
-
-def _chunks(x: Tensor) -> Iterator[Tensor]:
-    """A few trials at a time, converted only then, since integers would grow."""
-    trials, bands, channels, samples = x.shape
-    step = max(1, _CHUNK // (bands * channels * max(samples, 8 * channels)))
-    for start in range(0, max(trials, 1), step):
-        yield linalg.as_tensor(x[start : start + step])

@@ -10,17 +10,7 @@ from riemspd import linalg
 from riemspd.nn.inputs import as_symmetric, check_range, check_sizes
 from riemspd.nn.module import ManifoldModule
 from riemspd.signal import shrink
-
-
-def positive_size(x: Tensor) -> Tensor:
-    """The mean eigenvalues ``(..., 1, 1)``, or an error that names a matrix without any size."""
-    size = linalg.mean_eigenvalue(x)
-    if linalg.anywhere(size <= 0):
-        raise ValueError(
-            f"x has no positive trace at index {linalg.first_index(size <= 0)[:-2]}, as when "
-            "every channel is flat. Drop that trial."
-        )
-    return size
+from riemspd.signal.series import refuse_flat
 
 
 class TraceNorm(nn.Module):
@@ -43,7 +33,9 @@ class TraceNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = as_symmetric(x)
-        normalized = x / positive_size(x)
+        size = linalg.mean_eigenvalue(x)
+        refuse_flat(size[..., 0, 0])
+        normalized = x / size
         return linalg.add_identity(normalized, self.epsilon) if self.epsilon else normalized
 
     def extra_repr(self) -> str:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
-from riemspd.nn.inputs import as_matrices, check_range, looks_like_matrices
+from riemspd import checks, linalg
+from riemspd.nn.inputs import as_matrices, check_range, is_square
 
 
 class ReEig(nn.Module):
@@ -81,8 +81,8 @@ class ExpEig(nn.Module):
     """The matrix exponential, ``(..., n, n)``: the inverse of the same :class:`LogEig`.
 
     Args:
-        upper: the input is norm-preserving upper triangles. By default it is, unless it is square
-            and symmetric.
+        upper: the input is norm-preserving upper triangles. By default its shape decides: it is
+            matrices if it is square, unless it can be a table of triangles, ``(trials, n(n+1)/2)``.
         flatten: with ``upper=False``, the input is all entries, ``(..., n²)``, not matrices.
 
     >>> ExpEig()(torch.tensor([0.0, 0, 1]))
@@ -102,7 +102,7 @@ class ExpEig(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = linalg.as_tensor(x)
-        if self.upper or (self.upper is None and self.flatten and not looks_like_matrices(x)):
+        if self.upper or (self.upper is None and self.flatten and _holds_triangles(x)):
             x = linalg.unvech(x)
         elif self.upper is not None and self.flatten:
             n = math.isqrt(x.shape[-1])
@@ -116,3 +116,24 @@ class ExpEig(nn.Module):
 
     def extra_repr(self) -> str:
         return f"upper={self.upper}, flatten={self.flatten}"
+
+
+def _holds_triangles(x: Tensor) -> bool:
+    """Whether the shape of x is that of triangles. Where it could be either, values must agree."""
+    if not is_square(x):
+        return True
+    if math.isqrt(8 * x.shape[-1] + 1) ** 2 != 8 * x.shape[-1] + 1:
+        return False
+    symmetric = linalg.is_symmetric(x)
+    if x.ndim == 2:
+        checks.refuse(
+            symmetric & x.any() & (x.shape[-1] > 1),
+            "x is symmetric, but shaped as a table of triangles. For one matrix use "
+            "ExpEig(flatten=False), and for triangles ExpEig(upper=True).",
+        )
+    else:
+        checks.refuse(
+            ~symmetric & x.isfinite().all(),
+            "x is shaped as matrices, but is not symmetric. For triangles use ExpEig(upper=True).",
+        )
+    return x.ndim == 2

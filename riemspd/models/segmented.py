@@ -1,0 +1,39 @@
+"""What the models that take a covariance for each band and window have in common."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from riemspd import linalg, nn
+from riemspd.models.base import Data, Model
+from riemspd.nn.inputs import as_matrices, refuse_matrices
+
+
+class SegmentedModel(Model):
+    """A model of nodes ``(trials, nodes, C, C)``, given as such or cut from filtered signals."""
+
+    takes_bands = takes_covariances = True
+
+    default_nodes: ClassVar[int]
+    cov: nn.SegmentCov
+
+    @classmethod
+    def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        found = super().inferred_arguments(data, given)
+        if not data.covariances:
+            return found | {"n_freqs": data.n_bands}
+        if data.n_bands == cls.default_nodes or given.keys() & {"n_freqs", "n_patches", "segments"}:
+            return found
+        return found | {"n_freqs": data.n_bands, "n_patches": None}
+
+    def _nodes(self, x: linalg.TensorLike) -> Tensor:
+        """The covariance of each node, in squared signal units."""
+        if self.input_type == "cov":
+            name = 'x, with input_type="cov" and a matrix for each band and window,'
+            x = as_matrices(x, self.n_chans, stack=self.cov.n_segments, name=name)
+            linalg.check_symmetric(x)
+            return x
+        x = linalg.as_tensor(x)
+        refuse_matrices(x, 'For covariances, build the model with input_type="cov".')
+        return self.cov(x)
