@@ -137,6 +137,7 @@ class Model(ManifoldModule):
             chunks: the training trials, a few at a time. They may be gone through twice.
         """
         variances = torch.cat([self._variances(linalg.as_tensor(chunk)) for chunk in chunks])
+        series.check_finite(variances)
         self.scale.fit_covariances(variances[..., None, None])
         return self
 
