@@ -134,11 +134,15 @@ class Model(ManifoldModule):
         """Measure what :meth:`prepare` needs: the data's unit, and the graph if there is one.
 
         Args:
-            chunks: the training trials, a few at a time. They may be gone through twice.
+            chunks: the training trials, a few at a time.
         """
-        variances = torch.cat([self._variances(linalg.as_tensor(chunk)) for chunk in chunks])
-        series.check_finite(variances)
-        self.scale.fit_covariances(variances[..., None, None])
+        found, count = [], 0
+        for chunk in chunks:
+            with series.counted_from(count):
+                found.append(self._variances(linalg.as_tensor(chunk)))
+                series.check_finite(found[-1])
+            count += len(chunk)
+        self.scale.fit_covariances(torch.cat(found)[..., None, None])
         return self
 
     def adapt(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Self:

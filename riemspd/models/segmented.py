@@ -27,6 +27,9 @@ class SegmentedModel(Model):
             return found
         return found | {"n_freqs": data.n_bands, "n_patches": None}
 
+    def _variances(self, x: Tensor) -> Tensor:
+        return linalg.diagonal(self._nodes(x)).clone()
+
     def _nodes(self, x: linalg.TensorLike) -> Tensor:
         """The covariance of each node, in squared signal units."""
         if self.input_type == "cov":

@@ -59,8 +59,8 @@ def test_covariances_of_the_segments_give_the_logits_of_the_signals(kind):
     raw = kind(3, 2).fit_statistics([x])
     nodes = raw.cov(x)
     torch.manual_seed(1)
-    model = kind.from_data(Data(3, 2, nodes.shape[1], covariances=True), shrinkage=raw.shrinkage)
-    assert_near(model.fit_statistics([nodes])(nodes), raw(x), 1e-2)
+    model = kind.from_data(Data(3, 2, nodes.shape[1], covariances=True))
+    assert_near(model.fit_statistics([nodes])(nodes), raw(x), 1e-5)
     with pytest.raises(ValueError, match='input_type="cov"'):
         raw(signal.covariance(x))
 
