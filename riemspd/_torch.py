@@ -1,5 +1,7 @@
 """Every private torch name that riemspd uses, with why there is no public way."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
@@ -44,3 +46,9 @@ def version(x: Tensor) -> int:
 def keep_in_graphs(name: str) -> None:
     """Stop the compiler from dropping or reordering an operator of ours that returns nothing."""
     _register_effectful_op(getattr(torch.ops.riemspd, name).default, _EffectType.ORDERED)
+
+
+def enclosing_ddp() -> tuple[Any, bool] | None:
+    """Inside ``DistributedDataParallel``, its process group and whether it is under ``Join``."""
+    wrapper = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    return None if wrapper is None else (wrapper.process_group, wrapper._join_config.enable)

@@ -160,7 +160,7 @@ def having(tensors):
 
 
 WITH_WEIGHTS = having(torch.nn.Module.parameters)
-WITH_STATE = having(torch.nn.Module.state_dict)
+WITH_STATE = having(lambda module: [*module.parameters(), *module.buffers()])
 
 
 def manifolds(module):

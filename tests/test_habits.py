@@ -25,7 +25,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 
 
 def test_no_module_is_missing():
-    assert set(LAYERS) == set(nn.__all__) - {"ManifoldModule"}
+    assert set(LAYERS) == set(nn.__all__) - {"ManifoldModule", "statistics_over"}
     assert set(MODELS) == set(models.__all__)
     assert all(type(example.new()).__name__ == name for name, example in EXAMPLES.items())
 

@@ -71,7 +71,7 @@ class Model(ManifoldModule):
         if input_type not in ("raw", "cov"):
             raise ValueError(f'input_type must be "raw" or "cov", got {input_type!r}.')
         self.n_chans, self.n_outputs, self.input_type = n_chans, n_outputs, input_type
-        self.scale = Scale(scale, device, dtype)
+        self.scale = Scale(scale, device, dtype, n_chans=n_chans)
 
     @classmethod
     def from_data(cls, data: Data, **given: Any) -> Self:
@@ -179,8 +179,7 @@ class Model(ManifoldModule):
 
     @checks.checked
     def forward(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
-        with self.scale.tentative():
-            return self.head(self.prepare(x), domains)
+        return self.head(self.prepare(x), domains)
 
     def _embed(self, z: Tensor) -> Tensor:
         """The vectors that ``classifier`` takes."""

@@ -161,8 +161,7 @@ class GraphCSPNet(SegmentedModel):
         """Logits from the output of :meth:`covariances`."""
         self._check_graph()
         nodes = as_matrices(nodes, self.n_chans, stack=self.n_nodes, name="nodes")
-        with self.scale.tentative():
-            return self.head(self.graph(self.scale.covariances(nodes)))
+        return self.head(self.graph(self.scale.covariances(nodes)))
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
@@ -187,7 +186,7 @@ class GraphCSPNet(SegmentedModel):
         checks.refuse(means.isnan(), "training_signals is empty. Pass the training trials.")
         with unchanged_on_error(self):
             if not keep_scale:
-                self.scale.fit_covariances(variances[..., None, None])
+                self.scale.fit_variances(variances)
             unit = torch.atleast_1d(self.scale.unit(variances)).to(means)
             self.graph.fit(self._regularize(means / unit.outer(unit)))
         return self

@@ -119,8 +119,7 @@ class SPDNetAE(Model):
         if self._is_front_end_output(x):
             # Changes nothing in the front end's output, and keeps other units above the floor.
             return self.encoder(self.cov_frontend[1](x))
-        with self.scale.tentative():
-            return self._encode_prepared(self.prepare(x))
+        return self._encode_prepared(self.prepare(x))
 
     @checks.checked
     def decode(self, Z: Tensor) -> Tensor:

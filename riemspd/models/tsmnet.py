@@ -95,8 +95,7 @@ class TSMNet(Model):
     @linalg.full_precision
     def adapt(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Self:
         """Store these domains' statistics from unlabelled signals, to predict single trials."""
-        with self.scale.tentative():
-            self.norm.adapt(self.matrices(self.prepare(x)), domains)
+        self.norm.adapt(self.matrices(self.prepare(x)), domains)
         return self
 
     @checks.checked

@@ -20,6 +20,7 @@ from riemspd.nn.matrix.regularize import Shrinkage, SPDDropout, TraceNorm
 from riemspd.nn.matrix.spectral import ExpEig, LogEig, ReEig
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.batchnorm import SPDBatchNorm, SPDBatchNormMean, SPDBatchNormMeanVar
+from riemspd.nn.norms.distributed import statistics_over
 from riemspd.nn.norms.domain_norm import DomainBatchNorm
 from riemspd.nn.norms.moments import FeatureBatchNorm, RunningCenter
 from riemspd.nn.norms.scale import Scale
@@ -60,4 +61,5 @@ __all__ = [
     "Vech",
     "WaveletCov",
     "WindowedConvCov",
+    "statistics_over",
 ]

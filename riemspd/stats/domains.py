@@ -151,6 +151,11 @@ def accumulate(
     return Moments(manifold.geodesic(share, old.mean, new.mean), variance, count)
 
 
+def prior_trials(count: Any) -> Any:
+    """How many trials the training domains count for, beside ``count`` of a domain's own."""
+    return _PRIOR_TRIALS * (1 - count / SETTLED) * (count < SETTLED)
+
+
 def lean(manifold: Any, own: Moments, prior: Moments) -> Moments:
     """Draw the moments of few trials towards ``prior``, those of a typical training domain.
 
@@ -161,7 +166,7 @@ def lean(manifold: Any, own: Moments, prior: Moments) -> Moments:
     if isinstance(own.count, int) and own.count >= SETTLED:
         return own
     count = torch.as_tensor(own.count).to(own.variance)
-    trials = (_PRIOR_TRIALS - count * (_PRIOR_TRIALS / SETTLED)).clamp(min=0)
+    trials = prior_trials(count)
     apart = _squared_deviations(manifold, own.mean.detach(), prior.mean, symmetric=True)
     related = (2 - (apart / (prior.variance + _EPSILON)).sqrt() * (2 / _UNRELATED)).clamp(0, 1)
     pull = trials * related

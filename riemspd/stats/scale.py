@@ -48,7 +48,7 @@ def channel_amplitudes(variances: Tensor) -> Tensor:
     >>> channel_amplitudes(torch.tensor([[4.0, 0.0, 0.0], [4.0, 1.0, 0.0]]))
     tensor([2., 1., 0.])
     """
-    rows = variances.reshape(-1, variances.shape[-1])
+    rows = torch.atleast_2d(variances).flatten(0, -2)
     return typical(rows.masked_fill(rows <= 0, math.nan)).sqrt().nan_to_num(0)
 
 

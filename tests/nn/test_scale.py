@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from riemspd import checks
 from riemspd.nn.norms.scale import Scale
 from riemspd.signal import covariance
 
@@ -77,9 +78,8 @@ def test_a_bad_scale_is_refused(scale):
 
 def test_failed_empty_and_flat_calls_store_nothing(x):
     scale = Scale()
-    with pytest.raises(KeyError), scale.tentative():
-        scale(x)
-        raise KeyError
+    with pytest.raises(KeyError):
+        checks.checked(lambda: (scale(x), {}["later failure"]))()
     assert scale(x[:0]).shape == (0, 5, 200)
     assert not scale(0 * x).any()
     with pytest.raises(ValueError, match="empty or flat"):
@@ -89,3 +89,32 @@ def test_failed_empty_and_flat_calls_store_nothing(x):
         with pytest.raises(ValueError, match="trial 3"):
             call(x)
     assert not scale.fitted
+
+
+@pytest.mark.parametrize("gain", [1e-3, 1e3, 1e13])
+def test_a_stray_channel_loses_its_gain(x, gain):
+    gains = torch.tensor([1, 1, 1, 1, gain])[:, None] * 1e-13
+    scale = Scale(n_chans=5)
+    y = scale(x * gains)
+    assert_close(y, x, rtol=0.1, atol=0)
+    assert scale.gains[:4].tolist() == [1] * 4
+    assert_close(scale.covariances(covariance(x * gains)), covariance(y))
+
+
+def test_a_channel_is_muted_until_it_is_live_in_training(x):
+    scale, silent = Scale(n_chans=5), x.clone()
+    silent[:, 0], x[:, 0] = 0, 1e6 * x[:, 0]
+    scale(silent)
+    assert not scale.eval()(x)[:, 0].any()
+    assert_close(scale.train()(x)[:, 0].std(), torch.tensor(1.0), rtol=0.1, atol=0)
+
+
+def test_deferred_checks_give_the_same_and_a_failure_stores_nothing(x):
+    eager, deferred, spoilt = Scale(n_chans=5), Scale(n_chans=5), x.clone()
+    spoilt[4:] *= 1e6
+    with pytest.raises(ValueError, match="Trial 0 and 3 more"), checks.deferred_checks():
+        deferred(spoilt)
+    assert not deferred.fitted
+    with checks.deferred_checks():
+        found = [deferred(x), deferred(5 * x)]
+    assert_close(found, [eager(x), eager(5 * x)], rtol=0, atol=0)

@@ -1,23 +1,22 @@
 """The layer that makes a model independent of its input's unit."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Real
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg
-from riemspd.nn.inputs import cast_like
+from riemspd import _torch, checks, linalg
+from riemspd.nn.inputs import cast_like, check_sizes
 from riemspd.nn.module import ManifoldModule
-from riemspd.nn.norms.distributed import gather
+from riemspd.nn.norms.distributed import gather, pooling_group
 from riemspd.signal.series import as_signals, center, check_finite, in_chunks
+from riemspd.stats import scale as statistics
 
-_OTHER_UNIT = 200  # amplitudes this many times off are not a louder subject
-_FLAT = 1e-20  # a variance this far below the trial's largest is rounding noise
+_ORDINARY = 4  # a channel within this factor of the typical one keeps its relative size
+_REMEDY = "Convert x to the training unit, or measure the new one with scale.fit(x)."
 
 
 class Scale(ManifoldModule):
@@ -27,10 +26,13 @@ class Scale(ManifoldModule):
     are not flat; offsets and artefacts in a few trials or channels do not move it. It is measured
     by :meth:`fit` or on the first training batch, over all distributed ranks, and stored in the
     buffer ``amplitude`` (0 until then). Before that, evaluation uses the batch at hand and stores
-    nothing. Afterwards, a batch with most trials over 200 times larger or smaller is an error.
+    nothing. Trials in another unit are an error.
 
     Args:
         scale: ``"auto"``, or a fixed amplitude, against which nothing is checked.
+        n_chans: the number of channels. With it, a channel over four times larger or smaller than
+            the amplitude, such as a trigger, is also divided by its entry of the buffer ``gains``.
+            A channel that has been flat throughout training has the entry 0, and stays flat.
 
     >>> scale = Scale().fit(torch.tensor([[[2e-6, -2e-6]]]))
     >>> scale(torch.tensor([[[6e-6, -6e-6]]]))
@@ -38,48 +40,70 @@ class Scale(ManifoldModule):
     """
 
     amplitude: Tensor
+    gains: Tensor | None
 
     def __init__(
         self,
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
+        *,
+        n_chans: int | None = None,
     ) -> None:
         super().__init__()
         if scale != "auto" and not (isinstance(scale, Real) and 0 < scale < math.inf):
             raise ValueError(f'scale must be "auto" or a positive number, got {scale!r}.')
-        self.scale = scale
-        self.register_buffer("amplitude", torch.empty((), device=device, dtype=dtype))
+        check_sizes(n_chans=1 if n_chans is None else n_chans)
+        self.scale, self.n_chans = scale, n_chans
+        amplitude = torch.empty((), device=device, dtype=dtype and dtype.to_real())
+        self.register_buffer("amplitude", amplitude)
+        self.register_buffer("gains", None if n_chans is None else amplitude.new_empty(n_chans))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Forget the measured amplitude."""
         self.amplitude.fill_(0 if self.scale == "auto" else self.scale)
+        if self.gains is not None:
+            self.gains.fill_(self.scale != "auto")
 
     @property
-    @linalg.uncompiled
     def fitted(self) -> bool:
-        """Whether an amplitude is stored."""
-        return 0 < linalg.smallest(self.amplitude) < math.inf
+        """Whether an amplitude is stored. On a GPU, asking waits for the device."""
+        return not self.amplitude.is_meta and bool(checks.unwrapped(self.amplitude).all())
 
     def fit(self, x: linalg.TensorLike) -> Self:
         """Measure and store the amplitude of signals ``(trials, ..., C, T)``, if not fixed."""
-        return self._fit(_variances(as_signals(x).detach()))
+        return self.fit_variances(_variances(as_signals(x).detach()))
 
     def fit_covariances(self, x: linalg.TensorLike) -> Self:
         """As :meth:`fit`, from covariances ``(trials, ..., C, C)``."""
-        return self._fit(linalg.diagonal(linalg.as_tensor(x).detach()))
+        return self.fit_variances(linalg.diagonal(linalg.as_tensor(x)).real)
+
+    @checks.checked
+    @torch.no_grad()
+    def fit_variances(self, variances: Tensor) -> Self:
+        """As :meth:`fit`, from each channel's variance ``(trials, ..., C)``."""
+        variances = self._checked(variances)
+        if self.scale == "auto":
+            amplitude, gains = _measure(gather(variances.to(self.amplitude.device)))
+            checks.refuse(
+                amplitude == 0, "x is empty or flat, so it has no amplitude. Pass training data."
+            )
+            self._check_unit(variances, amplitude.to(variances), gains.to(variances))
+            self._store(amplitude, gains)
+        return self
 
     def forward(self, x: Tensor) -> Tensor:
         """Signals ``(trials, ..., C, T)`` over the amplitude, in their own precision."""
         x = as_signals(x)
-        return x / self.unit(_variances(x))
+        return x / self._divisors(_variances(x))[..., None]
 
     def centered(self, x: Tensor) -> Tensor:
         """As ``forward``, with each channel's mean removed, and in the layer's own precision."""
         x = center(as_signals(x))
-        unit = self.unit(torch.linalg.vector_norm(x, dim=-1).square() / x.shape[-1])
-        return cast_like(x / unit if x.requires_grad else x.div_(unit), self.amplitude)
+        variances = torch.linalg.vector_norm(x, dim=-1).square() / x.shape[-1]
+        divisors = self._divisors(variances)[..., None]
+        return cast_like(x / divisors if x.requires_grad else x.div_(divisors), self.amplitude)
 
     def covariances(self, x: Tensor) -> Tensor:
         """Covariances ``(trials, ..., C, C)`` over the squared amplitude.
@@ -87,76 +111,74 @@ class Scale(ManifoldModule):
         This equals scaling the signals first, and saves a pass over them.
         """
         x = linalg.as_tensor(x)
-        return x / self.unit(linalg.diagonal(x)).square()
+        factors = torch.atleast_1d(self._divisors(linalg.diagonal(x).real)).reciprocal()
+        return x * factors.outer(factors)
 
-    @linalg.uncompiled
     def unit(self, variances: Tensor) -> Tensor:
-        """The amplitude to divide by, for a batch with channel variances ``(trials, ..., C)``."""
+        """The amplitude, or each channel's with ``n_chans``, for variances ``(trials, ..., C)``."""
+        amplitude, gains = self._statistics(variances)
+        return amplitude if gains is None else amplitude * gains.masked_fill(gains == 0, 1)
+
+    def _divisors(self, variances: Tensor) -> Tensor:
+        amplitude, gains = self._statistics(variances)
+        return amplitude if gains is None else (amplitude * gains).masked_fill(gains == 0, math.inf)
+
+    def _checked(self, variances: Tensor) -> Tensor:
+        if self.n_chans not in (None, variances.shape[-1]):
+            raise ValueError(f"Expected x with {self.n_chans} channels, got {variances.shape[-1]}.")
         check_finite(variances)
-        if self.fitted:
-            if self.scale == "auto":
-                self._check_unit(variances)
-        elif not (self.training and not linalg.transformed() and self._store(variances)):
-            return _typical(_trial_amplitudes(variances)).nan_to_num(1)
-        return self.amplitude.to(variances, copy=True)
+        return torch.atleast_2d(variances)
 
-    @contextmanager
-    def tentative(self) -> Iterator[None]:
-        """Forget an amplitude first measured inside this block, should the block raise."""
-        fitted = self.fitted
-        try:
-            yield
-        except BaseException:
-            if not fitted:
-                self.reset_parameters()
-            raise
+    @checks.checked
+    def _statistics(self, variances: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The amplitude and the gains to use: the stored ones, or else those of this batch."""
+        variances = self._checked(variances)
+        amplitude = self.amplitude.real.to(variances, copy=True)
+        gains = None if self.gains is None else self.gains.real.to(variances)
+        if self.scale != "auto":
+            return amplitude, gains
+        learning = self.training and not _torch.transformed()
+        missing = (amplitude if gains is None else gains) == 0
+        # Ranks may not guess: the others would wait, or be waited for.
+        pooled = learning and pooling_group() is not None and not missing.is_meta
+        if missing.any() if pooled else checks.maybe(missing):
+            fitted = amplitude > 0
+            seen = gather(variances.detach()) if learning else variances
+            amplitude, measured = _measure(seen, amplitude)
+            if gains is not None:
+                gains = torch.where(missing & (learning | ~fitted), measured, gains)
+            if learning:
+                self._store(amplitude, gains)
+            amplitude = amplitude.masked_fill(amplitude == 0, 1)
+        self._check_unit(variances, amplitude, gains)
+        return amplitude, gains
 
-    def _fit(self, variances: Tensor) -> Self:
-        check_finite(variances)
-        if self.scale == "auto" and not self._store(variances):
-            raise ValueError("x is empty or flat, so it has no amplitude. Pass training data.")
-        return self
+    def _check_unit(self, variances: Tensor, amplitude: Tensor, gains: Tensor | None) -> None:
+        if gains is not None and self.gains is not None:
+            variances = variances.detach() / gains.masked_fill(gains == 0, math.inf).square()
+        statistics.check_unit(variances, amplitude.detach(), remedy=_REMEDY)
 
-    def _store(self, variances: Tensor) -> bool:
-        """Store the amplitude of all ranks' trials, if they have one."""
-        amplitudes = _trial_amplitudes(variances.detach()).to(self.amplitude)
-        amplitude = _typical(gather(amplitudes))
-        found = linalg.anywhere(amplitude > 0)
-        if found:
-            self.amplitude.copy_(amplitude)
-        return found
+    def _store(self, amplitude: Tensor, gains: Tensor | None) -> None:
+        checks.write(self.amplitude, amplitude)
+        if gains is not None and self.gains is not None:
+            checks.write(self.gains, gains)
 
-    def _check_unit(self, variances: Tensor) -> None:
-        if not variances.numel():
-            return
-        stored = linalg.smallest(self.amplitude)
-        least, most = (end.item() for end in linalg.peek(variances).detach().aminmax())
-        if (stored / _OTHER_UNIT) ** 2 <= least and most <= (stored * _OTHER_UNIT) ** 2:
-            return
-        ratios = _trial_amplitudes(variances.detach()) / self.amplitude.to(variances)
-        off = ratios.log().abs() > math.log(_OTHER_UNIT)
-        if linalg.anywhere(off) and linalg.anywhere(off.sum() > len(off) / 2):
-            ratio = linalg.peek(ratios).nanmedian()
-            raise ValueError(
-                f"x seems to be in another unit than the training data: its amplitude is "
-                f"{ratio:.2g} times the stored scale of {stored:.2g}. Convert x to the training "
-                "unit, or measure the new one with scale.fit(x)."
-            )
-
-    def extra_repr(self) -> str:
-        return f"scale={self.scale!r}"
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        amplitude = state.get(prefix + "amplitude")
+        if self.gains is not None and isinstance(amplitude, Tensor) and not amplitude.ndim:
+            # Release 0.1 had no gains.
+            state.setdefault(prefix + "gains", (amplitude != 0).to(amplitude).repeat(self.n_chans))
+        super()._load_from_state_dict(state, prefix, *args)
 
 
 def _variances(x: Tensor) -> Tensor:
     return in_chunks(lambda chunk: center(chunk).square().mean(-1), x)
 
 
-def _trial_amplitudes(variances: Tensor) -> Tensor:
-    """The median standard deviation of each trial's live channels; NaN for a flat trial."""
-    variances = torch.atleast_2d(variances).flatten(1)
-    flat = variances <= _FLAT * variances.amax(-1, keepdim=True).clamp(min=0)
-    return variances.masked_fill(flat, math.nan).nanmedian(-1).values.sqrt()
-
-
-def _typical(amplitudes: Tensor) -> Tensor:
-    return amplitudes.nanmedian(0).values if len(amplitudes) else amplitudes.new_full((), math.nan)
+def _measure(variances: Tensor, stored: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The amplitude, unless a positive one is stored, and the gains; 0 where all is flat."""
+    amplitude = statistics.amplitude(variances).nan_to_num(0)
+    if stored is not None:
+        amplitude = torch.where(stored > 0, stored, amplitude)
+    ratios = statistics.channel_amplitudes(variances) / amplitude.masked_fill(amplitude == 0, 1)
+    return amplitude, ratios.masked_fill((ratios >= 1 / _ORDINARY) & (ratios <= _ORDINARY), 1)
