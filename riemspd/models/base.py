@@ -142,7 +142,7 @@ class Model(ManifoldModule):
                 found.append(self._variances(linalg.as_tensor(chunk)))
                 series.check_finite(found[-1])
             count += len(chunk)
-        self.scale.fit_covariances(torch.cat(found)[..., None, None])
+        self.scale.fit_variances(torch.cat(found))
         return self
 
     def adapt(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Self:
