@@ -16,7 +16,7 @@ from spd_learn import functional
 from benchmarks import oracle
 from benchmarks.oracle import Matrix, exact, neighbour, relative_error, rotated, rounded, spread
 from riemspd import SPD, linalg
-from riemspd.linalg.dispatch import MIN_BATCH
+from riemspd.backends.cpu.backend import MIN_BATCH
 
 N, DRAWS = 8, 5
 PEERS = ("geoopt", "spd_learn", "pyRiemann")

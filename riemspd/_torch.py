@@ -7,9 +7,6 @@ from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 from torch._subclasses.fake_tensor import FakeTensor
 
-#: Whether autocast is on for the CPU or CUDA. The public test takes a call for each device.
-autocasting = torch._C._is_any_autocast_enabled
-
 #: Whether a tensor has memory of its own, which those batched by ``torch.autograd`` do not.
 has_storage = torch._C._has_storage
 
@@ -17,7 +14,27 @@ has_storage = torch._C._has_storage
 in_func_transform = torch._C._are_functorch_transforms_active
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_COARSE = ("tf32", "bf16")
 _TRACERS = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
+
+
+def autocasting() -> bool:
+    """Whether autocast is on for any device. The public test takes a call for each."""
+    return torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
+
+
+def coarse_products() -> bool:
+    """Whether float32 products may round to TF32 or bfloat16. The public getter can raise."""
+    setting = torch._C._get_fp32_precision_getter
+    return setting("cuda", "matmul") in _COARSE or setting("mkldnn", "matmul") in _COARSE
+
+
+def autograd_restored() -> Any:
+    """A block in which autograd works, which it does not inside an operator's own code."""
+    excluded, keys = torch._C._dispatch_tls_local_exclude_set(), torch._C.DispatchKey
+    for name in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
+        excluded = excluded.remove(getattr(keys, name))
+    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
 
 
 def transformed() -> bool:

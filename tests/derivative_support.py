@@ -4,7 +4,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
-from riemspd.linalg.dispatch import MIN_BATCH
+from riemspd.backends.cpu.backend import MIN_BATCH
 from tests.geometry_support import sym, tangents
 
 STEP = 1e-3

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.oracle import rotated, spread
 from riemspd import SPD
-from riemspd.linalg.dispatch import MIN_BATCH
+from riemspd.backends.cpu.backend import MIN_BATCH
 
 ROOT = Path(__file__).parents[1]
 DTYPES = (torch.float32, torch.float64)

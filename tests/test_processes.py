@@ -29,7 +29,7 @@ assert "numba" in sys.modules
 def test_only_a_large_batch_loads_the_compiler():
     run_python("""
         import sys, torch, riemspd
-        from riemspd.linalg.dispatch import MIN_BATCH
+        from riemspd.backends.cpu.backend import MIN_BATCH
         x = torch.eye(4).repeat(MIN_BATCH, 1, 1)
         for metric in ("AIRM", "LEM", "LCM", "PEM", "BW"):
             riemspd.SPD(metric).dist(x[0].clone().requires_grad_(), 2 * x[1]).backward()

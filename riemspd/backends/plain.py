@@ -1,119 +1,103 @@
-"""The decompositions and products on plain torch: any device, any batch, any transform.
-
-``kernels.backend`` has the same functions. None of them tracks gradients on purpose, and the
-last result of a decomposition marks the matrices that failed, or is None.
-"""
-
-import math
+"""The primitives on plain torch: any device, any batch, any transform."""
 
 import torch
 from torch import Tensor
 
+from riemspd import _torch, checks
+from riemspd.backends.entries import (
+    add_identity,
+    diagonal,
+    identity_like,
+    is_symmetric,
+    log_slopes,
+    magnitude,
+    sym,
+)
 from riemspd.backends.threads import spread
 from riemspd.backends.tolerances import CLOSE, resolution, suspect_pivot
-from riemspd.linalg.entries import add_identity, diagonal, identity_like, sym
-from riemspd.linalg.errors import is_symmetric
-from riemspd.linalg.scalar import Log
-from riemspd.linalg.tensors import anywhere, finite, smallest, transformed
 
 
-def _marked(sound: Tensor, failed: Tensor | None = None) -> Tensor | None:
-    """Add the matrices that are not ``sound`` to those that ``failed``."""
-    if not anywhere(~sound):
-        return failed
-    return ~sound if failed is None else failed | ~sound
+def _symmetrized(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The Hermitian part, with the identity for a faulty matrix, on which LAPACK might raise."""
+    if checks.can_look(x) and not checks.maybe((x - x.mH).bool()):
+        return x, x.new_zeros(x.shape[:-2], dtype=torch.bool)
+    failed, half = ~is_symmetric(x), x * 0.5
+    return torch.where(failed[..., None, None], identity_like(x), half + half.mH), failed
 
 
-def _exactly_symmetric(x: Tensor) -> bool:
-    """A test of the whole batch in one operation. It fails on NaN, but not on infinity."""
-    return x.is_meta or (not transformed() and torch.equal(x, x.mT))
-
-
-def _symmetrized(x: Tensor) -> tuple[Tensor, Tensor | None]:
-    return (x, None) if _exactly_symmetric(x) else (sym(x), _marked(is_symmetric(x)))
-
-
-def faulty(x: Tensor) -> Tensor | None:
-    return None if _exactly_symmetric(x) and finite(x) else _marked(is_symmetric(x))
+def faulty(x: Tensor) -> Tensor:
+    return _symmetrized(x)[1] if checks.can_look(x) else ~is_symmetric(x)
 
 
 def _solve(low: Tensor, b: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(low, b, upper=False)
 
 
-def eigh(x: Tensor, vectors: bool, sort: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+def invert(low: Tensor) -> Tensor:
+    return _solve(low, identity_like(low))
+
+
+def eigh(x: Tensor, vectors: bool, sort: bool) -> tuple[Tensor, Tensor | None, Tensor]:
     x, failed = _symmetrized(x)
-    if failed is None:
-        try:
-            found = spread(torch.linalg.eigh if vectors else torch.linalg.eigvalsh, x)
-        except torch.linalg.LinAlgError:
-            failed = _marked(is_symmetric(x))
-            if failed is None:
-                raise
-        else:
-            values, basis = found if vectors else (found, None)
-            return values, basis, None if finite(values) else _marked(values.isfinite().all(-1))
-    return diagonal(x), x, failed
+    found = spread(torch.linalg.eigh if vectors else torch.linalg.eigvalsh, x)
+    values, basis = found if vectors else (found, None)
+    return values, basis, failed | (values * 0).sum(-1).isnan()
 
 
-def cholesky(x: Tensor, inverse: bool) -> tuple[Tensor, Tensor | None]:
+def cholesky(x: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
     x, failed = _symmetrized(x)
     low, info = torch.linalg.cholesky_ex(x)
     eps, root = torch.finfo(x.dtype).eps, diagonal(x).sqrt()
-    inverted = _solve(low, identity_like(x)) if inverse else None
-    if anywhere(info) or not smallest(diagonal(low) / root) > math.sqrt(suspect_pivot(eps)):
+    failed, inverted = failed | info.bool(), invert(low) if inverse else None
+    if checks.maybe(diagonal(low) <= suspect_pivot(eps) ** 0.5 * root):
         # Row i of the inverse tells how much of each diagonal entry's rounding reached pivot i.
-        rows = _solve(low, identity_like(x)) if inverted is None else inverted
+        rows = invert(low) if inverted is None else inverted
         growth = torch.linalg.vector_norm(rows * root[..., None, :], dim=-1).amax(-1)
-        failed = _marked((info == 0) & (growth <= resolution(x.shape[-1], eps) ** -0.5), failed)
+        failed = failed | ~(growth <= resolution(x.shape[-1], eps) ** -0.5)
     return low if inverted is None else inverted, failed
 
 
-def below(x: Tensor, floor: Tensor) -> Tensor | None:
+def below(x: Tensor, floor: Tensor) -> Tensor:
     x, failed = _symmetrized(x)
     low, info = torch.linalg.cholesky_ex(add_identity(x, -floor))
-    if not anywhere(info) and finite(diagonal(low)):
-        return failed
-    return _marked((info == 0) & diagonal(low).isfinite().all(-1), failed)
+    return failed | info.bool() | (diagonal(low) * 0).sum(-1).isnan()
 
 
-def pencil(x: Tensor, y: Tensor, vectors: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    if x.shape == y.shape:
-        factors, failed = cholesky(torch.stack([x, y]), False)
-        low, other = factors.unbind()
-    else:
-        (low, failed), (other, failed_too) = cholesky(x, False), cholesky(y, False)
-        failed = failed_too if failed is None else failed
-    if failed is not None:
-        return diagonal(x), None, failed
+def pencil(
+    x: Tensor, y: Tensor, vectors: bool, low: Tensor | None = None
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Decomposes (C/g² - g²C⁻¹)/2, whose norm is only the root of C's condition number."""
+    other, failed = cholesky(y, False)
+    if low is None:
+        low, failed_too = cholesky(x, False)
+        failed = failed | failed_too
     m = _solve(low, other)
-    gap = torch.linalg.matrix_norm(m - identity_like(m))
-    close = None if smallest(gap) > CLOSE else gap <= CLOSE
-    if close is not None:
-        # C - I has the vectors of C, and forming it from B - A cancels nothing.
-        excess = sym(_solve(low, _solve(low, sym(y - x)).mT))
-        excess = torch.where(close[..., None, None], excess, 0)
-        values, near_basis = spread(torch.linalg.eigh, excess)
-        if not anywhere(~close):
-            return values.log1p(), near_basis, None
-    found = spread(torch.linalg.svd if vectors else torch.linalg.svdvals, m)
-    basis, singular = found[:2] if vectors else (None, found)
-    logs = singular.log().mul_(2)
-    if close is not None:
-        logs = torch.where(close[..., None], values.log1p(), logs)
-        basis = basis if basis is None else torch.where(close[..., None, None], near_basis, basis)
-    return logs, basis, None
+    close = torch.linalg.matrix_norm(m - identity_like(m), keepdim=True) <= CLOSE
+    inverse = invert(m)
+    gain = magnitude(m).sqrt() / magnitude(inverse).sqrt()
+    m, inverse = m / gain, inverse * gain
+    target = product(m, m.mH) - product(inverse.mH, inverse)
+    any_close = checks.maybe(close)
+    if any_close:
+        # C - I has the vectors of C, and forming it from Y - X cancels nothing.
+        target = torch.where(close, _solve(low, _solve(low, sym(y - x)).mH) * 2, target)
+    values, basis, unresolved = eigh((target + target.mH) * 0.25, vectors, False)
+    logs = values.asinh().add(gain[..., 0].log(), alpha=2)
+    if any_close:
+        logs = torch.where(close[..., 0], values.log1p(), logs)
+    return logs, basis, failed | unresolved
 
 
 def svd(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    left, values, right = spread(lambda x: torch.linalg.svd(x, full_matrices=False), x)
+    finite = x.nan_to_num(0.0, 0.0, 0.0)  # or LAPACK would raise
+    left, values, right = spread(lambda x: torch.linalg.svd(x, full_matrices=False), finite)
     # With clustered values, divide and conquer leaves its vectors short of orthonormal.
-    return _polished(left), values, _polished(right.mT)
+    return _polished(left), values, _polished(right.mH)
 
 
 def _polished(q: Tensor) -> Tensor:
     """One Newton-Schulz step, at the sizes where LAPACK divides."""
-    return q if q.shape[-1] <= 25 else q @ add_identity(q.mT @ q / -2, 1.5)
+    return q if q.shape[-1] <= 25 else product(q, add_identity(product(q.mH, q) / -2, 1.5))
 
 
 def orthonormalize(x: Tensor) -> Tensor:
@@ -122,24 +106,31 @@ def orthonormalize(x: Tensor) -> Tensor:
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype != b.dtype:  # a real factor beside a complex one
+        a, b = (x.to(torch.promote_types(a.dtype, b.dtype)) for x in (a, b))
+    if a.dtype in (torch.float32, torch.complex64) and _torch.coarse_products() and not a.is_mps:
+        wide = torch.promote_types(a.dtype, torch.float64)
+        return (a.to(wide) @ b.to(wide)).to(a.dtype)
     return a @ b
 
 
 def congruence(w: Tensor, x: Tensor, check: bool = False) -> tuple[Tensor, Tensor | None]:
-    return sym(w.mT @ (x @ w)), faulty(x) if check else None
-
-
-def weigh(vectors: Tensor, x: Tensor, weights: Tensor) -> Tensor:
-    return sym(vectors @ (weights * (vectors.mT @ x @ vectors)) @ vectors.mT)
-
-
-def log_differential(values: Tensor, vectors: Tensor, x: Tensor) -> Tensor:
-    return weigh(vectors, x, Log().slopes(values[..., :, None], values[..., None, :]))
-
-
-def compose(vectors: Tensor, values: Tensor) -> Tensor:
-    return sym((vectors * values[..., None, :]) @ vectors.mT)
+    out = sym(product(w.mH, product(x, w)))
+    return out, faulty(x).expand(out.shape[:-2]) if check else None
 
 
 def congruence_pullback(w: Tensor, x: Tensor, grad: Tensor) -> Tensor:
-    return sym(x) @ w @ (grad + grad.mT)
+    return product(product(sym(x), w), grad + grad.mH)
+
+
+def compose(vectors: Tensor, values: Tensor) -> Tensor:
+    return sym(product(vectors * values[..., None, :], vectors.mH))
+
+
+def weigh(vectors: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+    inner = weights * product(product(vectors.mH, x), vectors)
+    return sym(product(product(vectors, inner), vectors.mH))
+
+
+def log_differential(values: Tensor, vectors: Tensor, x: Tensor) -> Tensor:
+    return weigh(vectors, x, log_slopes(values[..., :, None], values[..., None, :]))

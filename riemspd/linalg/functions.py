@@ -1,37 +1,31 @@
-"""Functions of symmetric matrices: f(U diag(λ) Uᵀ) = U diag(f(λ)) Uᵀ."""
+"""Functions of symmetric and Hermitian matrices: f(U diag(λ) Uᴴ) = U diag(f(λ)) Uᴴ."""
 
 import math
 
 import torch
 from torch import Tensor
 
+from riemspd import checks
+from riemspd.backends import primitives
+from riemspd.backends.entries import magnitude
+from riemspd.backends.shapes import batch_shape
 from riemspd.backends.tolerances import safe_floor
-from riemspd.linalg.checks import check_symmetric
-from riemspd.linalg.dispatch import MAX_FACTOR, backend
+from riemspd.linalg.calculus.graphs import opaque
+from riemspd.linalg.calculus.scalar import Exp, Floored, Log, Power, Scalar
+from riemspd.linalg.decompositions.spectrum import Spectrum, decompose
 from riemspd.linalg.entries import mean_eigenvalue
-from riemspd.linalg.errors import MatrixError, check_square, explain
-from riemspd.linalg.operation import patch
-from riemspd.linalg.scalar import Exp, Floored, Log, Power, Scalar
-from riemspd.linalg.spectrum import decompose
-from riemspd.linalg.tensors import (
-    TensorLike,
-    anywhere,
-    as_tensor,
-    batch_shape,
-    finite,
-    smallest,
-    uncompiled,
-)
+from riemspd.linalg.errors import check_square, first_fault, refuse_matrices
+from riemspd.linalg.tensors import TensorLike, as_tensor, extent, replace_where
 
 
-@uncompiled
+@checks.checked
 def _apply(function: Scalar, x: TensorLike) -> Tensor:
     return decompose(as_tensor(x), function.positive).apply(function)
 
 
-def _check_floor(floor: Tensor | float) -> None:
-    if not (finite(floor) if isinstance(floor, Tensor) else math.isfinite(floor)):
-        raise ValueError(f"floor must be finite, got {floor}.")
+def _check_finite(number: float, name: str) -> None:
+    if not -math.inf < number < math.inf:
+        raise ValueError(f"{name} must be finite, got {number}.")
 
 
 def logm(x: TensorLike, floor: float | None = None) -> Tensor:
@@ -47,7 +41,7 @@ def logm(x: TensorLike, floor: float | None = None) -> Tensor:
     """
     if floor is None:
         return _apply(Log(), x)
-    _check_floor(floor)
+    _check_finite(floor, "floor")
     return _apply(Floored(float(floor), Log()), x)
 
 
@@ -60,17 +54,27 @@ def expm(x: TensorLike) -> Tensor:
     return _apply(Exp(), x)
 
 
-def powm(x: TensorLike, p: float) -> Tensor:
-    """Xᵖ for positive definite matrices, ``(..., n, n)``, and a real number ``p``.
+def powm(x: TensorLike, p: Tensor | float) -> Tensor:
+    """Xᵖ for positive definite matrices, ``(..., n, n)``, and a real exponent.
+
+    ``p`` is a number, or a tensor that broadcasts against the batch and may be learned.
 
     >>> powm([[2.0, 0.0], [0.0, 4.0]], -1).tolist()
     [[0.5, 0.0], [0.0, 0.25]]
     """
-    if isinstance(p, Tensor) and p.requires_grad:
-        raise TypeError("p is a constant. To learn an exponent, use expm(p * logm(x)).")
-    if not math.isfinite(p):
-        raise ValueError(f"p must be a finite number, got {p}.")
+    if isinstance(p, Tensor):
+        return _learned_power(as_tensor(x), p)
+    _check_finite(p, "p")
     return _apply(Power(float(p)), x)
+
+
+@checks.checked
+def _learned_power(x: Tensor, p: Tensor) -> Tensor:
+    """exp(p log X), from one decomposition."""
+    logarithm, logs, vectors = decompose(x, positive=True).map(Log())
+    p = p.to(logs).reshape(*p.shape[: -2 if p.shape[-2:] == (1, 1) else None], 1)
+    checks.refuse(~p.isfinite(), "p must be finite, but contains NaN or infinity.")
+    return Spectrum(logarithm * p[..., None], logs * p.detach(), vectors).apply(Exp())
 
 
 def sqrtm(x: TensorLike) -> Tensor:
@@ -91,7 +95,7 @@ def invsqrtm(x: TensorLike) -> Tensor:
     return _apply(Power(-0.5), x)
 
 
-@uncompiled
+@checks.checked
 def rectify(x: TensorLike, floor: Tensor | float) -> Tensor:
     """Raise the eigenvalues of symmetric matrices, ``(..., n, n)``, to a floor.
 
@@ -109,27 +113,41 @@ def rectify(x: TensorLike, floor: Tensor | float) -> Tensor:
     x = as_tensor(x)
     check_square(x)
     if not isinstance(floor, Tensor):
-        _check_floor(floor)
+        _check_finite(floor, "floor")
+        (low,) = _needs_raising(x, floor=float(floor))
+        inputs: tuple[Tensor, ...] = (x,)
     else:
-        floor = floor.to(x) if floor.ndim > 1 else floor.to(x).reshape(1, 1)
+        floor = floor.to(x.device, x.real.dtype)
+        floor = floor if floor.ndim > 1 else floor.reshape(1, 1)
         if floor.shape[:-2] != x.shape[:-2]:
             x = x.expand(*batch_shape(x, floor), -1, -1)
+        (low,), inputs = _needs_raising(x, floor), (x, floor)
+    if not checks.maybe(low):
+        return x
+
+    def raised(x: Tensor, unit: Tensor | None = None) -> Tensor:
+        if unit is None:
+            return _apply(Floored(float(floor)), x)
+        # Any positive unit serves where the floor is not, since the safe floor then takes over.
+        unit = torch.where(unit > 0, unit, magnitude(x) * torch.finfo(x.dtype).eps)
+        return unit * _apply(Floored(1.0), x / unit)
+
+    with checks.explaining(lambda error: first_fault(x, positive=False) or error):
+        return replace_where(x, low, raised, *inputs)
+
+
+@opaque
+def _needs_raising(x: Tensor, *floors: Tensor, floor: float = 0.0) -> tuple[Tensor]:
+    """Which matrices may have an eigenvalue below the floor, or below what rounding resolves."""
     n, values = x.shape[-1], x.detach()
     lowest = mean_eigenvalue(values).abs() * (n * safe_floor(n, torch.finfo(x.dtype).eps))
-    lowest = lowest.clamp(min=floor.detach() if isinstance(floor, Tensor) else floor)
-    low = backend(MAX_FACTOR, x).below(values, lowest)
-    if low is None:
-        return x
-    if not smallest(lowest) > 0:
-        check_symmetric(x)
-        _check_floor(floor)
-        empty = (lowest[..., 0, 0] <= 0) & (isinstance(floor, Tensor) | (values == 0).all((-2, -1)))
-        if anywhere(empty):
-            explain(x, empty, positive=True)
-    try:
-        if isinstance(floor, Tensor):
-            return patch(x, low, lambda x, unit: unit * _apply(Floored(1.0), x / unit), x, floor)
-        return patch(x, low, lambda x: _apply(Floored(floor), x), x)
-    except MatrixError:
-        check_symmetric(x)  # to give the index in the whole batch
-        raise
+    lowest = lowest.clamp(min=floors[0].detach() if floors else floor)
+    low = primitives.below(values, lowest)
+    if checks.maybe(low) and (floors or floor <= 0):
+        least, most = extent(lowest)
+        if not 0 < least <= most < math.inf:
+            for given in floors:
+                checks.refuse(~given.isfinite(), "floor must be finite, but has NaN or infinity.")
+            empty = (lowest <= 0) & (bool(floors) | (magnitude(values) == 0))
+            refuse_matrices(x, empty[..., 0, 0], positive=True)
+    return (low,)

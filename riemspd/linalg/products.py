@@ -6,45 +6,42 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from riemspd.backends import plain as lapack
-from riemspd.linalg.checks import check_symmetric
-from riemspd.linalg.dispatch import MAX_MATMUL, MAX_PRODUCT, backend
-from riemspd.linalg.entries import sym
-from riemspd.linalg.errors import check_square
-from riemspd.linalg.operation import Gradients, Operation
+from riemspd import checks
+from riemspd.backends import plain, primitives
+from riemspd.backends.entries import sym
+from riemspd.backends.table import choose
+from riemspd.linalg.calculus.operation import Gradients, Operation
+from riemspd.linalg.errors import check_square, check_symmetric, first_fault
 from riemspd.linalg.tensors import TensorLike, as_tensor, full_precision
 
-
-def _multiply(a: Tensor, b: Tensor) -> Tensor:
-    return backend(MAX_MATMUL, a, b).product(a, b)
+_FAULTY = "A matrix is not finite and symmetric."
 
 
 class _Product(Operation):
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        return _multiply(*inputs), ()
+        return primitives.product(*inputs), ()
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *inputs: Tensor) -> Gradients:
         a, b = inputs
-        to_a = _multiply(grad, b.mT) if needs[0] else None
-        return to_a, _multiply(a.mT, grad) if needs[1] else None
+        to_a = primitives.product(grad, b.mH) if needs[0] else None
+        return to_a, primitives.product(a.mH, grad) if needs[1] else None
 
     def reference(self, *inputs: Tensor) -> Tensor:
-        return torch.matmul(*inputs)
+        return plain.product(*inputs)
 
 
 class _Gram(Operation):
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
         (factor,) = inputs
-        module = backend(MAX_PRODUCT, factor)
-        if module is lapack:
+        if choose("compose", factor) is plain:
             return self.reference(factor), ()
-        return module.compose(factor, factor.new_ones(factor.shape[-1])), ()
+        return primitives.compose(factor, factor.real.new_ones(factor.shape[-1])), ()
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *inputs: Tensor) -> Gradients:
-        return (_multiply(grad + grad.mT, inputs[0]),)
+        return (primitives.product(grad + grad.mH, inputs[0]),)
 
     def reference(self, *inputs: Tensor) -> Tensor:
-        return sym(inputs[0] @ inputs[0].mT)
+        return sym(plain.product(inputs[0], inputs[0].mH))
 
 
 @dataclass
@@ -53,40 +50,47 @@ class _Congruence(Operation):
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
         w, x = inputs
-        out, failed = backend(MAX_PRODUCT, w, x).congruence(w, x, self.check)
-        if failed is not None:
-            check_symmetric(x)
+        out, failed = primitives.congruence(w, x, self.check)
+        if self.check:
+            checks.refuse(failed, _FAULTY, lambda: first_fault(x, False) or ValueError(_FAULTY))
         return out, ()
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *inputs: Tensor) -> Gradients:
         w, x = inputs
-        module = backend(MAX_PRODUCT, w, x, grad)
-        to_w = module.congruence_pullback(w, x, grad).sum_to_size(w.shape) if needs[0] else None
-        return to_w, module.congruence(w.mT, grad)[0] if needs[1] else None
+        to_w = primitives.congruence_pullback(w, x, grad).sum_to_size(w.shape) if needs[0] else None
+        return to_w, primitives.congruence(w.mH, grad)[0] if needs[1] else None
 
     def reference(self, *inputs: Tensor) -> Tensor:
         w, x = inputs
         if self.check:
             check_symmetric(x)
-        return sym(w.mT @ x @ w)
+        return plain.congruence(w, x)[0]
+
+
+def _promoted(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = torch.promote_types(a.dtype, b.dtype)
+    return a.to(dtype), b.to(dtype)
 
 
 @full_precision
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """AB for matrices that broadcast, on the kernels where they are faster than ``a @ b``."""
-    if a.shape[-1] != b.shape[-2] or backend(MAX_MATMUL, a, b) is lapack:
-        return a @ b
+    """AB for matrices that broadcast: never in TF32, and on the kernels where they are faster."""
+    if a.dtype != b.dtype:
+        a, b = _promoted(a, b)
+    if not torch.compiler.is_compiling():
+        if a.shape[-1] != b.shape[-2] or choose("product", a, b) is plain:
+            return plain.product(a, b)
     return _Product()(a, b)
 
 
 def gram(factor: Tensor) -> Tensor:
-    """FFᵀ for ``(..., n, m)``, exactly symmetric. Its gradient takes one product, not two."""
+    """FFᴴ for ``(..., n, m)``, exactly symmetric. Its gradient takes one product, not two."""
     return _Gram()(factor)
 
 
 @full_precision
 def congruence(w: TensorLike, x: TensorLike, check: bool = True) -> Tensor:
-    """WᵀXW, exactly symmetric.
+    """WᵀXW, exactly symmetric; for complex matrices, WᴴXW.
 
     Args:
         w: ``(..., n, m)``, broadcast against ``x``.
@@ -99,7 +103,7 @@ def congruence(w: TensorLike, x: TensorLike, check: bool = True) -> Tensor:
     w, x = as_tensor(w), as_tensor(x)
     check_square(x)
     if w.dtype != x.dtype:
-        w, x = (a.to(torch.promote_types(w.dtype, x.dtype)) for a in (w, x))
+        w, x = _promoted(w, x)
     if w.ndim < 2:
         raise ValueError(f"w must be (..., n, m), but has shape {tuple(w.shape)}.")
     if w.shape[-2] != x.shape[-1]:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -11,11 +10,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from riemspd import _torch, checks
+
 TensorLike = Tensor | ArrayLike
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _FULL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_HALF = (torch.float16, torch.bfloat16)
+_AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 _FEW_ENTRIES = 2**14
 
 
@@ -44,94 +47,63 @@ def as_tensor(x: TensorLike) -> Tensor:
     return x.to(torch.float64 if x.element_size() > 2 else torch.float32)
 
 
-def _distinct(wrapper: Any) -> Any:
-    """``torch.compile`` caches by code object, which all of a decorator's wrappers would share."""
-    wrapper.__code__ = wrapper.__code__.replace(co_qualname=wrapper.__qualname__)
-    return wrapper
-
-
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a function or method to run outside autocast, with half tensors as float32."""
+    """Decorate a function or method to run outside autocast, with half tensors as float32.
 
-    def widen(x: Any) -> Any:
-        half = isinstance(x, Tensor) and x.dtype in (torch.float16, torch.bfloat16)
-        return x.float() if half else x
+    >>> with torch.autocast("cpu"):
+    ...     full_precision(torch.matmul)(torch.eye(2), torch.eye(2)).dtype
+    torch.float32
+    """
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> R:
-        args = tuple(map(widen, args))
-        kwargs = {name: widen(value) for name, value in kwargs.items()}
-        if not torch._C._is_any_autocast_enabled():
-            return function(*args, **kwargs)
-        accelerator = torch.accelerator.current_accelerator() or torch.device("cpu")
-        with torch.autocast("cpu", enabled=False), torch.autocast(accelerator.type, enabled=False):
-            return function(*args, **kwargs)
+        if _torch.autocasting():
+            for device in _AUTOCAST_DEVICES:
+                if torch.is_autocast_enabled(device):
+                    with torch.autocast(device, enabled=False):
+                        return wrapper(*args, **kwargs)
+        if kwargs:
+            kwargs = {name: _widen(value) for name, value in kwargs.items()}
+        return function(*[_widen(x) for x in args], **kwargs)
 
-    return _distinct(wrapper)
-
-
-def uncompiled(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a function that ``torch.compile`` should call as it is rather than trace."""
-    disabled: list[Callable[P, R]] = []
-
-    @functools.wraps(function)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        # torch.compiler.disable imports the compiler, which takes a second.
-        if not torch.compiler.is_compiling() and "torch._dynamo" not in sys.modules:
-            return function(*args, **kwargs)
-        if not disabled:
-            disabled.append(torch.compiler.disable(function))
-        return disabled[0](*args, **kwargs)
-
-    return _distinct(wrapper)
+    return checks.with_own_code(wrapper)
 
 
-def transformed() -> bool:
-    """Whether a ``torch.func`` transform or forward-mode differentiation is under way."""
-    return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )
+def _widen(x: Any) -> Any:
+    return x.float() if isinstance(x, Tensor) and x.dtype in _HALF else x
 
 
-def peek(x: Tensor) -> Tensor:
-    """The values of ``x``, for a check or a message. Under ``vmap`` they span all samples."""
-    return torch.func.debug_unwrap(x) if torch._C._are_functorch_transforms_active() else x
-
-
-def anywhere(mask: Tensor) -> bool:
-    """``mask.any()`` as a bool that may be branched on, under ``vmap`` and on "meta" too."""
-    return not mask.is_meta and bool(peek(mask).any())
+def differentiable(*tensors: Tensor) -> bool:
+    """Whether a derivative with respect to any of ``tensors`` may be asked for."""
+    if torch.is_grad_enabled():
+        for x in tensors:
+            if x.requires_grad:
+                return True
+    return _torch.transformed() or torch.compiler.is_exporting()
 
 
 def first_index(mask: Tensor) -> tuple[int, ...]:
-    """Where ``mask`` is first true."""
-    return tuple(listed(peek(mask).nonzero()[0]))
-
-
-def listed(integers: Tensor) -> list[int]:
-    """``tolist``, which torch 2.9 refuses inside ``torch.func.grad``."""
-    return [int(peek(value)) for value in integers] if transformed() else integers.tolist()
-
-
-def smallest(x: Tensor) -> float:
-    """The least entry as a number to branch on: NaN if any entry is, inf if there is none."""
-    return math.inf if x.is_meta or x.numel() == 0 else peek(x).min().item()
+    """Where ``mask`` is first true, for the text of an error."""
+    return tuple(int(checks.unwrapped(i)) for i in checks.unwrapped(mask).nonzero()[0])
 
 
 def extent(x: Tensor) -> tuple[float, float]:
-    """The least and the greatest entry, as for ``smallest``."""
-    if x.is_meta or x.numel() == 0:
+    """Bounds on the entries of a real tensor, for shortcuts: (-inf, inf) unless looking is free.
+
+    Otherwise they are the least and the greatest entry, and NaN if any entry is.
+    """
+    if not (checks.can_look(x) and _torch.has_storage(x)):
+        return -math.inf, math.inf
+    if not x.numel():
         return math.inf, -math.inf
-    low, high = torch.aminmax(peek(x).detach())
-    return low.item(), high.item()
+    if x.numel() <= _FEW_ENTRIES:
+        values = x.numpy(force=True).ravel()
+        return float(values[values.argmin()]), float(values[values.argmax()])
+    low, high = torch.aminmax(x.detach())
+    return float(low.numpy()), float(high.numpy())
 
 
-def finite(x: Tensor) -> bool:
-    """Whether no entry is NaN or infinite."""
-    return x.is_meta or math.isfinite(peek(x).sum().item()) or not anywhere(~x.isfinite())
-
-
-def both(function: Callable[[Tensor], Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+def map_pair(function: Callable[[Tensor], Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """``function`` of two batches of matrices, in one call if they are so few that calls count."""
     if x.shape != y.shape or x.numel() > _FEW_ENTRIES:
         return function(x), function(y)
@@ -139,16 +111,21 @@ def both(function: Callable[[Tensor], Tensor], x: Tensor, y: Tensor) -> tuple[Te
     return first, second
 
 
-def differentiable(*tensors: Tensor) -> bool:
-    """Whether a derivative with respect to any of ``tensors`` may be asked for."""
-    return transformed() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
+def replace_where(
+    value: Tensor, mask: Tensor, function: Callable[..., Tensor], *inputs: Tensor
+) -> Tensor:
+    """``value``, with ``function(*inputs)`` for the matrices in ``mask``.
 
-
-def batch_shape(*matrices: Tensor) -> tuple[int, ...]:
-    """The broadcast shape of all but the last two dimensions."""
-    return _broadcast_batches(*[x.shape for x in matrices])
-
-
-@functools.lru_cache(maxsize=256)
-def _broadcast_batches(*shapes: torch.Size) -> tuple[int, ...]:
-    return np.broadcast_shapes(*(shape[:-2] for shape in shapes))
+    Where looking is free, only those are computed. Elsewhere the function must suit them all.
+    """
+    if not checks.maybe(mask):
+        return value
+    if _torch.transformed() or not checks.can_look(mask):
+        return torch.where(mask[..., None, None], function(*inputs), value)
+    inputs = tuple(
+        x if x.shape[:-2] == mask.shape else x.expand(*mask.shape, -1, -1) for x in inputs
+    )
+    if not checks.maybe(~mask):
+        return function(*inputs)
+    index = tuple(map(torch.from_numpy, mask.numpy().nonzero()))
+    return value.index_put(index, function(*(x[index] for x in inputs)))

@@ -6,7 +6,7 @@ from torch.func import vmap
 
 from benchmarks.oracle import rotated
 from riemspd import linalg
-from riemspd.linalg.dispatch import MIN_BATCH
+from riemspd.backends.cpu.backend import MIN_BATCH
 from tests import derivative_support as check
 from tests.geometry_support import assert_near, copies, diag, each_path, gradient, points
 

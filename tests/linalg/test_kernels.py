@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks.oracle import rotated, spread
 from riemspd import SPD, linalg
+from riemspd.backends.cpu.backend import MIN_BATCH
 from riemspd.linalg import dispatch
-from riemspd.linalg.dispatch import MIN_BATCH
 from tests.geometry_support import DTYPES, assert_near, each_dtype, eps, gradient, points, sym
 
 # Around the tile of 8, the 16 or 32 lanes, the padded strides, and the dispatch.

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from riemspd.linalg.dispatch import MAX_PRODUCT, backend
-from riemspd.linalg.entries import add_identity, sym
-from riemspd.linalg.operation import Gradients, Operation
-from riemspd.linalg.products import congruence
-from riemspd.linalg.scalar import Power
-from riemspd.linalg.spectrum import Spectrum
+from riemspd.backends import primitives
+from riemspd.backends.entries import add_identity, sym
+from riemspd.backends.table import on_capable_device, widest
+from riemspd.linalg.calculus.operation import Gradients, Operation
+from riemspd.linalg.calculus.scalar import Power
+from riemspd.linalg.decompositions.spectrum import Spectrum
+from riemspd.linalg.products import congruence, matmul
 from riemspd.linalg.tensors import full_precision
 
 
@@ -19,34 +20,30 @@ def _sums(values: Tensor) -> Tensor:
     return values[..., :, None] + values[..., None, :]
 
 
-def _weigh(vectors: Tensor, u: Tensor, weights: Tensor) -> Tensor:
-    return backend(MAX_PRODUCT, vectors, u).weigh(vectors, u, weights)
-
-
 class _Solve(Operation):
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
         _, values, vectors, u = inputs
-        solution = _weigh(vectors, u, 1 / _sums(values))
+        solution = primitives.weigh(vectors, u, 1 / _sums(values))
         return solution, (solution,)
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> Gradients:
         _, values, vectors, _, solution = saved
-        to_u = _weigh(vectors, grad, 1 / _sums(values))
-        return -2 * sym(to_u @ solution) if needs[0] else None, None, None, to_u
+        to_u = primitives.weigh(vectors, grad, 1 / _sums(values))
+        return -2 * sym(matmul(to_u, solution)) if needs[0] else None, None, None, to_u
 
     def reference(self, *inputs: Tensor) -> Tensor:
         # Differentiating RR = X² shows that the solution is the differential of the square root.
         x, values, vectors, u = inputs
         size = values.amax(-1, keepdim=True)
         x, values, _ = Spectrum(x, values, vectors).scaled(1 / size)
-        square = Spectrum(x @ x, values.square(), vectors)
+        square = Spectrum(matmul(x, x), values.square(), vectors)
         return square.differential(Power(0.5), u) / size[..., None]
 
 
 class _Root(Operation):
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
         _, values, vectors, u = inputs
-        return _weigh(vectors, u, _sums(values).rsqrt()), ()
+        return primitives.weigh(vectors, u, _sums(values).rsqrt()), ()
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *inputs: Tensor) -> Gradients:
         _, values, vectors, u = inputs
@@ -55,16 +52,17 @@ class _Root(Operation):
             g, e = (congruence(vectors, a, check=False) / roots for a in (grad, u))
             # What is left of the divided difference of z^-½ between λi + λj and λk + λj.
             table = 1 / (roots[..., :, None, :] + roots[..., None, :, :])
-            inner = torch.einsum("...ikj,...ij,...kj->...ik", table, g, e)
-            to_x = congruence(vectors.mT, -2 * inner, check=False)
-        return to_x, None, None, _weigh(vectors, grad, 1 / roots) if needs[3] else None
+            inner = (table * g[..., :, None, :] * e.conj()[..., None, :, :]).sum(-1)
+            to_x = congruence(vectors.mH, -2 * inner, check=False)
+        return to_x, None, None, primitives.weigh(vectors, grad, 1 / roots) if needs[3] else None
 
+    @on_capable_device
     def reference(self, *inputs: Tensor) -> Tensor:
         # z^-½ = (1/π) ∫ √s / (z + s) d(log s), by the trapezoid rule on a sinh-spaced grid.
-        x, vectors, u = (inputs[i].double()[..., None, :, :] for i in (0, 2, 3))
-        values = inputs[1].double()[..., None, :]
+        x, vectors, u = (widest(inputs[i])[..., None, :, :] for i in (0, 2, 3))
+        values = widest(inputs[1])[..., None, :]
         centre = (values.amin(-1, keepdim=True) * values.amax(-1, keepdim=True)).sqrt()
-        step, grid = 0.03, torch.arange(-74, 75, dtype=x.dtype, device=x.device)[:, None]
+        step, grid = 0.03, torch.arange(-74, 75, dtype=values.dtype, device=x.device)[:, None]
         shifts = centre * torch.exp(16 * torch.sinh(step * grid))
         weights = shifts.sqrt() * (16 * step / math.pi) * torch.cosh(step * grid)
         shifted = add_identity(x, shifts[..., None] / 2), values + shifts / 2, vectors

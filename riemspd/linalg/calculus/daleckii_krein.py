@@ -4,34 +4,40 @@ They need divided differences of the function and never a derivative of the eige
 repeated eigenvalues are no special case.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from riemspd.linalg.dispatch import MAX_PRODUCT, backend
-from riemspd.linalg.entries import sym
+from riemspd.backends import primitives
+from riemspd.backends.entries import sym
+from riemspd.backends.table import on_capable_device, widest
+from riemspd.linalg.calculus.scalar import Log, Power, Scalar
 from riemspd.linalg.products import congruence
-from riemspd.linalg.scalar import Log, Power, Scalar
 
 _TABLE_ENTRIES = 2**21  # of divided differences at a time
 
 
 def first_derivative(f: Scalar, values: Tensor, vectors: Tensor, direction: Tensor) -> Tensor:
-    """U (f[λa, λb] ∘ UᵀEU) Uᵀ."""
-    f, module = f.on(values), backend(MAX_PRODUCT, vectors, direction)
+    """U (f[λa, λb] ∘ UᴴEU) Uᴴ."""
+    f = f.on(values)
     if isinstance(f, Log):
-        return module.log_differential(values, vectors, direction)
+        return primitives.log_differential(values, vectors, direction)
     if not isinstance(f, Power) or 0 <= f.exponent <= 1:
-        return module.weigh(
+        return primitives.weigh(
             vectors, direction, f.slopes(values[..., :, None], values[..., None, :])
         )
     # λ^(p-1) can overflow where the result does not, so it is applied in two halves.
     size = values.amax(-1, keepdim=True)
     values, half = values / size, Power((f.exponent - 1) / 2)(size[..., None])
     slopes = f.slopes(values[..., :, None], values[..., None, :])
-    return half * module.weigh(vectors, half * direction, slopes)
+    return half * primitives.weigh(vectors, half * direction, slopes)
+
+
+def _result_type(*tensors: Tensor) -> torch.dtype:
+    return functools.reduce(torch.promote_types, (x.dtype for x in tensors))
 
 
 def _tables(f: Scalar, values: Tensor, order: int) -> Iterator[tuple[int, int, Tensor]]:
@@ -54,30 +60,33 @@ def _along_paths(table: Tensor, *links: Tensor) -> Tensor:
     return table.sum(tuple(range(-order, -1)))
 
 
+@on_capable_device
 def higher_derivative(f: Scalar, values: Tensor, vectors: Tensor, *directions: Tensor) -> Tensor:
     """Σ f[λa, λb, ..., λz] E₁[a, b] ... Eₖ[y, z] in the eigenbasis, over all orders of the E."""
-    basis = vectors.double()
-    orders = list(itertools.permutations(basis.mT @ sym(e.double()) @ basis for e in directions))
+    dtype = _result_type(vectors, *directions)
+    basis = widest(vectors.to(dtype))
+    orders = list(itertools.permutations(basis.mH @ sym(e.to(basis)) @ basis for e in directions))
     parts = [
         torch.stack(
             [_along_paths(table, e.narrow(-2, start, rows), *rest) for e, *rest in orders]
         ).sum(0)
         for start, rows, table in _tables(f, values, len(directions))
     ]
-    return sym(basis @ torch.cat(parts, -2) @ basis.mT).to(values.dtype)
+    return sym(basis @ torch.cat(parts, -2) @ basis.mH).to(dtype)
 
 
+@on_capable_device
 def second_derivative_sum(
     f: Scalar, values: Tensor, vectors: Tensor, first: Tensor, second: Tensor
 ) -> Tensor:
     """The second derivative, already summed over the batch if all of it is at one point."""
-    n = values.shape[-1]
+    n, dtype = values.shape[-1], _result_type(vectors, first, second)
     if values.numel() > n:
         return higher_derivative(f, values, vectors, first, second)
     rotated = (congruence(vectors, x, check=False) for x in torch.broadcast_tensors(first, second))
-    e, g = (x.reshape(-1, n, n).double() for x in rotated)
+    e, g = (widest(x.reshape(-1, n, n)) for x in rotated)
     parts = [
         (table * torch.einsum("kab,kbc->abc", e.narrow(1, start, rows), g)).sum(-2)
         for start, rows, table in _tables(f, values, 2)
     ]
-    return congruence(vectors.mT, 2 * torch.cat(parts, -2), check=False).to(values.dtype)
+    return congruence(vectors.mH, 2 * torch.cat(parts, -2), check=False).to(dtype)

@@ -7,14 +7,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from riemspd import _torch, checks
+from riemspd.backends.entries import log_slopes
 from riemspd.backends.tolerances import safe_floor
-from riemspd.linalg.tensors import anywhere, extent, transformed
+from riemspd.linalg.calculus.graphs import Describable
+from riemspd.linalg.tensors import extent
 
 # Within this share of its natural scale, a Taylor series of this many terms is exact in float64.
 _NEAR, _TERMS = 1 / 8, 14
 
 
-class Scalar(ABC):
+class Scalar(Describable, ABC):
     """A function to apply to eigenvalues, which lie along the last dimension."""
 
     positive = False  # whether it needs a positive definite matrix
@@ -56,7 +59,7 @@ class Scalar(ABC):
         low, high = points[0], points[-1]
         quotient = (self.differences(points[1:]) - self.differences(points[:-1])) / (high - low)
         smooth = self.smooth(low, high)
-        if transformed() or not self.uniform:
+        if _torch.transformed() or not (self.uniform and checks.can_look(points)):
             return torch.where(smooth, self._series(points), quotient)
         return quotient.index_put_((smooth,), self._series(points[:, smooth]))
 
@@ -80,9 +83,7 @@ class Log(Scalar):
         return values.log()
 
     def slopes(self, a: Tensor, b: Tensor) -> Tensor:
-        # Both parts see the same rounded ratio, so its error cancels (Kahan's device).
-        ratio = a / b
-        return ratio.log().div_(ratio.sub_(1)).nan_to_num_(nan=1.0).div_(b)
+        return log_slopes(a, b)
 
     def taylor(self, centre: Tensor, order: int) -> Tensor:
         return torch.full_like(centre, (-1) ** (order + 1) / order)
@@ -112,7 +113,8 @@ class Power(Scalar):
         if values.dtype == torch.float64 or self.exponent * 2 % 1 == 0:
             return values**self.exponent
         # Rounding the exponent to float32 would cost as many eps as the logarithm is large.
-        return (values.double() ** self.exponent).to(values.dtype)
+        rounded = round(self.exponent * 2**12) / 2**12
+        return values**rounded * values ** (self.exponent - rounded)
 
     def slopes(self, a: Tensor, b: Tensor) -> Tensor:
         if self.exponent == 0.5:
@@ -151,7 +153,7 @@ class Floored(Scalar):
         if self.inner is not None and low > max(self.floor, share * high):
             return self.inner
         floor = (share * values.abs().amax(-1, keepdim=True)).clamp(min=self.floor)
-        if self.inner is not None and not anywhere(values <= floor):
+        if self.inner is not None and not checks.maybe(~(values > floor)):
             return self.inner
         return Floored(floor[..., 0], self.inner)
 
@@ -159,7 +161,9 @@ class Floored(Scalar):
         return None if self.inner is None or self.floor > 0 else -math.inf
 
     def _floor_like(self, values: Tensor) -> Tensor:
-        floor = torch.as_tensor(self.floor).to(values)
+        if not isinstance(self.floor, Tensor):
+            return values.new_full((), self.floor)
+        floor = self.floor.to(values)
         return floor.reshape(*floor.shape, *[1] * (values.ndim - floor.ndim))
 
     def _raised(self, values: Tensor) -> Tensor:

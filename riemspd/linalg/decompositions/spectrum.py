@@ -8,29 +8,23 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from riemspd.backends import plain as lapack
-from riemspd.backends.cpu import backend as kernels
-from riemspd.backends.tolerances import graded_resolution, resolution
-from riemspd.linalg.checks import not_definite
-from riemspd.linalg.derivatives import first_derivative, higher_derivative, second_derivative_sum
-from riemspd.linalg.dispatch import MAX_EIGEN, MAX_PRODUCT, backend
-from riemspd.linalg.errors import MatrixError, check_square, explain
-from riemspd.linalg.operation import Gradients, Operation
-from riemspd.linalg.scalar import Scalar
-from riemspd.linalg.tensors import (
-    anywhere,
-    extent,
-    first_index,
-    full_precision,
-    transformed,
-    uncompiled,
+from riemspd import checks
+from riemspd.backends import primitives
+from riemspd.linalg.calculus.daleckii_krein import (
+    first_derivative,
+    higher_derivative,
+    second_derivative_sum,
 )
-
-_SOLVER_NOISE = 4  # times the resolution
+from riemspd.linalg.calculus.operation import Gradients, Operation
+from riemspd.linalg.calculus.scalar import Scalar
+from riemspd.linalg.decompositions.definite import eigenpairs
+from riemspd.linalg.errors import MatrixError, check_square
+from riemspd.linalg.memory import recall, remembered
+from riemspd.linalg.tensors import extent, first_index, full_precision
 
 
 class Spectrum(NamedTuple):
-    """X = U diag(λ) Uᵀ. Derivatives flow through ``matrix``; the factors are constants."""
+    """X = U diag(λ) Uᴴ. Derivatives flow through ``matrix``; the factors are constants."""
 
     matrix: Tensor
     values: Tensor
@@ -50,10 +44,13 @@ class Spectrum(NamedTuple):
         if bound is not None:
             low, high = extent(images)
             if not (low > bound and high < math.inf):
-                raise MatrixError(
+                failed = ~((images > bound) & images.isfinite()).all(-1)
+                problem = (
                     f"has eigenvalues whose image does not fit in {images.dtype}. Rescale it, or "
-                    "use float64.",
-                    first_index(~((images > bound) & images.isfinite()).all(-1)),
+                    "use float64."
+                )
+                checks.refuse(
+                    failed, f"A matrix {problem}", lambda: MatrixError(problem, first_index(failed))
                 )
         return images
 
@@ -65,60 +62,17 @@ class Spectrum(NamedTuple):
         """The spectrum of cX, for constants c shaped ``(..., 1)``."""
         return Spectrum(self.matrix * factor[..., None], self.values * factor, self.vectors)
 
-    @uncompiled
     def differential(self, function: Scalar, direction: Tensor) -> Tensor:
         """The derivative of f at X along a symmetric ``direction``."""
         return _Differential(function)(*self, direction)
 
 
-@uncompiled
 def decompose(x: Tensor, positive: bool) -> Spectrum:
     """The spectrum of symmetric matrices, which may have to be ``positive`` definite."""
     check_square(x)
-    values, vectors, failed = backend(MAX_EIGEN, x).eigh(x.detach(), vectors=True, sort=False)
-    if failed is not None:
-        explain(x, failed)
-    spectrum = Spectrum(x, values, vectors)
-    return _definite(spectrum) if positive else spectrum
-
-
-def _definite(spectrum: Spectrum) -> Spectrum:
-    """Find again the eigenvalues that the solver's rounding hides, or raise if they are lost."""
-    x, values, vectors = spectrum
-    eps = torch.finfo(x.dtype).eps
-    noise = _SOLVER_NOISE * resolution(x.shape[-1], eps)
-    low, high = extent(values)
-    if low > noise * high:
-        return spectrum
-    suspect = values.amin(-1) <= noise * values.amax(-1)
-    if not anywhere(suspect):
-        return spectrum
-    failed = not_definite(x)
-    if failed is not None:
-        explain(x, failed, positive=True)
-    # What is left is badly scaled rather than singular, as when channels differ in unit.
-    lowest = graded_resolution(eps)
-    if x.dtype == torch.float32:
-        values, vectors = _in_double(x.detach(), suspect, values, vectors)
-    elif transformed():
-        lowest = noise
-    else:
-        # Jacobi on the Cholesky factor, which only the kernels have, keeps relative accuracy.
-        basis, roots, _ = kernels.svd(lapack.cholesky(x.detach()[suspect], False)[0].cpu())
-        values[suspect], vectors[suspect] = roots.square().to(x), basis.to(x)
-    lost = values.amin(-1) <= lowest * values.amax(-1)
-    if anywhere(lost):
-        explain(x, lost, positive=True)
-    return Spectrum(x, values, vectors)
-
-
-def _in_double(x: Tensor, mask: Tensor, values: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
-    if transformed():
-        _, values, vectors = decompose(x.double(), positive=False)
-        return values.float(), vectors.float()
-    _, exact, basis = decompose(x[mask].double(), positive=False)
-    values[mask], vectors[mask] = exact.float(), basis.float()
-    return values, vectors
+    factors = recall(x, "singular") or recall(x, "definite")
+    kind = "definite" if positive else "spectrum"
+    return Spectrum(x, *factors or remembered(x, kind, lambda: eigenpairs(x, positive=positive)))
 
 
 class _Derivative(torch.autograd.Function):
@@ -132,7 +86,7 @@ class _Derivative(torch.autograd.Function):
         f: Scalar, x: Tensor, values: Tensor, vectors: Tensor, images: Tensor, *directions: Tensor
     ) -> Tensor:
         if not directions:
-            return backend(MAX_PRODUCT, vectors).compose(vectors, images)
+            return primitives.compose(vectors, images)
         derivative = first_derivative if len(directions) == 1 else higher_derivative
         return derivative(f, values, vectors, *directions)
 
@@ -188,7 +142,7 @@ class _Apply(Operation):
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
         _, _, vectors, images = inputs
-        return backend(MAX_PRODUCT, vectors).compose(vectors, images), ()
+        return primitives.compose(vectors, images), ()
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *inputs: Tensor) -> Gradients:
         _, values, vectors, _ = inputs

@@ -1,0 +1,1 @@
+"""Derivatives: of functions of a matrix, of our operations, and in compiled graphs."""

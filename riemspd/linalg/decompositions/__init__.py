@@ -1,0 +1,1 @@
+"""Decompositions, and what is computed from them."""

@@ -1,0 +1,80 @@
+"""Matrices that remember their factors, so that nothing is decomposed twice.
+
+The factors are constants. Derivatives flow through the matrix, anew for each use.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from riemspd import _torch, checks
+
+Factors = tuple[Tensor, ...]
+
+_ATTRIBUTE = "_riemspd_factors"
+
+
+def _memory(x: Tensor) -> dict[str, Any] | None:
+    memory = None if torch.compiler.is_compiling() else x.__dict__.get(_ATTRIBUTE)
+    if memory is not None and memory["version"] != _torch.version(x):
+        memory.clear()
+        memory["version"] = _torch.version(x)
+    return memory
+
+
+def factored(x: Tensor, name: str = "x") -> Tensor:
+    """A view of x that keeps each factor that ``linalg`` finds of it, and a name for errors."""
+    if torch.compiler.is_compiling():
+        return x
+    view = x.view_as(x) if x.requires_grad or _torch.transformed() else x.detach()
+    memory = _memory(x) or {"version": _torch.version(view)}
+    view.__dict__.update({_ATTRIBUTE: memory, "_riemspd_name": name})
+    return view
+
+
+def with_factors_of(x: Tensor, view: Tensor) -> Tensor:
+    """``view``, which is x detached or with batch dimensions of 1 added, sharing x's factors."""
+    if _memory(x) is not None:
+        view.__dict__.update({_ATTRIBUTE: _memory(x), "_riemspd_name": name_of(x)})
+    return view
+
+
+def detached(x: Tensor) -> Tensor:
+    """``x.detach()``, with its factors."""
+    return with_factors_of(x, x.detach())
+
+
+def name_of(x: Tensor) -> str:
+    """What an error calls x."""
+    return "x" if torch.compiler.is_compiling() else x.__dict__.get("_riemspd_name", "x")
+
+
+def remembers(x: Tensor) -> bool:
+    """Whether x keeps its factors."""
+    return _memory(x) is not None
+
+
+def recall(x: Tensor, kind: str) -> Factors | None:
+    """The factors of this kind, if x has them."""
+    memory = _memory(x)
+    if memory is None or kind not in memory:
+        return None
+    batch, factors, ledger = memory[kind]
+    if ledger is not None and ledger is not checks.current():  # they may come from a failure
+        return None
+    if batch == x.shape[:-2]:
+        return factors
+    return tuple(f.reshape(*x.shape[:-2], *f.shape[len(batch) :]) for f in factors)
+
+
+def remembered(x: Tensor, kind: str, find: Callable[[], Factors]) -> Factors:
+    """The factors of this kind: those that x has, or else ``find()``, which it then keeps."""
+    factors = recall(x, kind)
+    if factors is None:
+        factors, memory = find(), _memory(x)
+        if memory is not None:
+            unverified = None if x.is_cpu and checks.can_wait(x) else checks.current()
+            memory[kind] = x.shape[:-2], factors, unverified
+    return factors
