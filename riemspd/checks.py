@@ -28,7 +28,7 @@ class Ledger:
     """The checks not yet read back, and the state to restore if one of them failed."""
 
     def __init__(self, deferred: bool) -> None:
-        self.deferred, self.closed = deferred, False
+        self.deferred, self.closed, self.passed = deferred, False, False
         self.handlers: list[Handler] = []
         self.count = 0
         # For each device and message, the number of the first check that failed.
@@ -92,6 +92,8 @@ class Ledger:
         # A noted failure came first, and may be what caused the error.
         if self.recent and (error is None or isinstance(error, Exception)):
             self.raise_first()
+        self.passed = error is None
+        self.recent, self.previous = [], {}
 
 
 class _Thread(threading.local):
@@ -173,9 +175,14 @@ def can_wait(x: Tensor) -> bool:
     return _thread.ledger is None or not _thread.ledger.deferred
 
 
+def on_host(x: Tensor) -> bool:
+    """Whether x is in the host's own memory, so that reading it waits for nothing."""
+    return x.is_cpu
+
+
 def can_look(x: Tensor) -> bool:
     """Whether the values of x are on the host, so that they may decide branches and shapes."""
-    return x.is_cpu and can_wait(x) and not _torch.in_func_transform()
+    return on_host(x) and can_wait(x) and not _torch.in_func_transform()
 
 
 def unwrapped(x: Tensor) -> Tensor:
@@ -191,7 +198,7 @@ def _any_on_host(mask: Tensor) -> bool:
 
 def maybe(mask: Tensor) -> bool:
     """Whether any of a bool mask may be true. Unless looking is free, it may."""
-    return not (mask.is_cpu and can_wait(mask)) or _any_on_host(mask)
+    return not (on_host(mask) and can_wait(mask)) or _any_on_host(mask)
 
 
 def refuse(failed: Tensor, message: str, explain: Explain | None = None) -> None:
@@ -209,7 +216,7 @@ def refuse(failed: Tensor, message: str, explain: Explain | None = None) -> None
     if failed.is_meta or not maybe(failed):
         return
     ledger = _thread.ledger
-    if ledger is None or (failed.is_cpu and not ledger.deferred):
+    if ledger is None or (on_host(failed) and not ledger.deferred):
         if unwrapped(failed).any():
             raise explain() if explain else ValueError(message)
     elif _torch.in_func_transform():  # whose tensors do not outlive it

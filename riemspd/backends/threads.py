@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from riemspd.linalg.tensors import differentiable
+from riemspd import _torch, checks
 
 _WORTH_SPREADING = 2**13  # entries in a batch
 
@@ -42,10 +42,11 @@ def spread(function: Callable[[Tensor], Any], x: Tensor) -> Any:
 
     LAPACK takes one matrix at a time, and gains little from threads within it.
     """
-    if x.ndim < 3 or x.numel() < _WORTH_SPREADING or not x.is_cpu or differentiable(x):
+    if x.ndim < 3 or x.numel() < _WORTH_SPREADING or x.requires_grad:
         return function(x)
     threads, batch = torch.get_num_threads(), x.shape[:-2]
-    if not (1 < threads <= batch.numel() and torch._C._has_storage(x)):
+    plain_memory = checks.can_look(x) and _torch.has_storage(x) and not _torch.transformed()
+    if not (1 < threads <= batch.numel() and plain_memory):
         return function(x)
     shares = x.detach().flatten(0, -3).tensor_split(threads)
     waiting = iter(range(threads))

@@ -62,8 +62,8 @@ def recall(x: Tensor, kind: str) -> Factors | None:
     if memory is None or kind not in memory:
         return None
     batch, factors, ledger = memory[kind]
-    if ledger is not None and ledger is not checks.current():  # they may come from a failure
-        return None
+    if ledger is not None and not (ledger.passed or ledger is checks.current()):
+        return None  # they may come from a failure
     if batch == x.shape[:-2]:
         return factors
     return tuple(f.reshape(*x.shape[:-2], *f.shape[len(batch) :]) for f in factors)
@@ -75,6 +75,6 @@ def remembered(x: Tensor, kind: str, find: Callable[[], Factors]) -> Factors:
     if factors is None:
         factors, memory = find(), _memory(x)
         if memory is not None:
-            unverified = None if x.is_cpu and checks.can_wait(x) else checks.current()
+            unverified = None if checks.on_host(x) and checks.can_wait(x) else checks.current()
             memory[kind] = x.shape[:-2], factors, unverified
     return factors

@@ -77,9 +77,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """AB for matrices that broadcast: never in TF32, and on the kernels where they are faster."""
     if a.dtype != b.dtype:
         a, b = _promoted(a, b)
-    if not torch.compiler.is_compiling():
-        if a.shape[-1] != b.shape[-2] or choose("product", a, b) is plain:
-            return plain.product(a, b)
+    eager = not torch.compiler.is_compiling()
+    if eager and (a.shape[-1] != b.shape[-2] or choose("product", a, b) is plain):
+        return plain.product(a, b)
     return _Product()(a, b)
 
 

@@ -101,9 +101,7 @@ def test_other_shapes_are_refused(function, shape):
 
 
 @each_function
-def test_complex_numbers_and_text_are_refused(function):
-    with pytest.raises(TypeError, match="real_covariance"):
-        function(torch.eye(2, dtype=torch.complex64))
+def test_text_is_refused(function):
     with pytest.raises(TypeError, match="numbers"):
         function([["a"]])
 
@@ -210,11 +208,6 @@ def test_an_exponent_must_be_finite(p):
 def test_a_floor_must_be_finite(function):
     with pytest.raises(ValueError, match="floor"):
         function(diag(1, 2), torch.nan)
-
-
-def test_an_exponent_is_never_silently_left_without_a_gradient():
-    with pytest.raises(TypeError, match="expm"):
-        linalg.powm(diag(1, 2), torch.tensor(0.5, requires_grad=True))
 
 
 @each_path

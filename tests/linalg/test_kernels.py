@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from benchmarks.oracle import rotated, spread
 from riemspd import SPD, linalg
 from riemspd.backends.cpu.backend import MIN_BATCH
-from riemspd.linalg import dispatch
 from tests.geometry_support import DTYPES, assert_near, each_dtype, eps, gradient, points, sym
 
 # Around the tile of 8, the 16 or 32 lanes, the padded strides, and the dispatch.
@@ -348,12 +347,11 @@ def test_every_size_in_a_partly_filled_block(n, dtype):
 @pytest.mark.parametrize("beyond", [0, 1])
 @pytest.mark.parametrize(
     "limit",
-    ["MAX_MATMUL"]
-    + [pytest.param(f"MAX_{k}", marks=pytest.mark.slow) for k in ("PRODUCT", "FACTOR", "EIGEN")],
+    [24] + [pytest.param(n, marks=pytest.mark.slow) for n in (128, 192, 256)],
 )
 def test_the_largest_sizes(limit, beyond, dtype):
-    n = getattr(dispatch, limit) + beyond
-    x, y = points(2, (n if n <= dispatch.MAX_PRODUCT + 1 else n // 4) + 1, n=n, dtype=dtype)
+    n = limit + beyond
+    x, y = points(2, (n if n <= 129 else n // 4) + 1, n=n, dtype=dtype)
     assert_eigh(x)
     assert_cholesky(x)
     assert_product(x, y)
