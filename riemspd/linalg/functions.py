@@ -146,6 +146,7 @@ def _needs_raising(x: Tensor, *floors: Tensor, floor: float = 0.0) -> tuple[Tens
     if checks.maybe(low) and (floors or floor <= 0):
         least, most = extent(lowest)
         if not 0 < least <= most < math.inf:
+            check_symmetric(x)
             for given in floors:
                 checks.refuse(~given.isfinite(), "floor must be finite, but has NaN or infinity.")
             empty = (lowest <= 0) & (bool(floors) | (magnitude(values) == 0))

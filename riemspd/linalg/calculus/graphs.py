@@ -62,7 +62,7 @@ def _describe(value: Any, numbers: list[float]) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _rebuild(description: str, *numbers: float) -> Any:
-    floats = iter(numbers)
+    floats = iter(numbers[1:])
 
     def build(literal: Any) -> Any:
         if isinstance(literal, list):
@@ -109,8 +109,7 @@ def _keep(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
 def _backward(ctx: Any, grads: Sequence[Tensor]) -> tuple:
     saved = list(ctx.saved_tensors)
     found = iter(torch.ops.riemspd.pullback(*ctx.operation, ctx.needs, grads[1], saved))
-    numbers = None if ctx.operation[1] else []  # torch takes an empty list for one of tensors
-    return None, numbers, None, [next(found) if need else None for need in ctx.needs]
+    return None, None, None, [next(found) if need else None for need in ctx.needs]
 
 
 for _name, _arguments, _function in (
@@ -131,7 +130,7 @@ torch.library.register_autograd("riemspd::forward", _backward, setup_context=_ke
 
 def in_graph(operation: Describable, keep: bool, *inputs: Tensor) -> list[Tensor]:
     """The value of ``operation.forward``, and what it kept."""
-    numbers: list[float] = []
+    numbers = [0.0]  # an empty list has no type, and could not be saved
     description = _describe(operation, numbers)
     never, *outputs = torch.ops.riemspd.forward(description, numbers, keep, list(inputs))
     checks.refuse(never, "")  # or a call made only for its checks would be dropped
