@@ -14,7 +14,7 @@ from riemspd.linalg.calculus.graphs import opaque
 from riemspd.linalg.calculus.scalar import Exp, Floored, Log, Power, Scalar
 from riemspd.linalg.decompositions.spectrum import Spectrum, decompose
 from riemspd.linalg.entries import mean_eigenvalue
-from riemspd.linalg.errors import check_square, first_fault, refuse_matrices
+from riemspd.linalg.errors import check_square, check_symmetric, first_fault, refuse_matrices
 from riemspd.linalg.tensors import TensorLike, as_tensor, extent, replace_where
 
 
