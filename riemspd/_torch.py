@@ -13,6 +13,9 @@ has_storage = torch._C._has_storage
 #: Whether a ``torch.func`` transform is under way. It has no public state.
 in_func_transform = torch._C._are_functorch_transforms_active
 
+#: The norm of each tensor in a list. The public ``get_total_norm`` takes several times as long.
+norms = torch._foreach_norm
+
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _COARSE = ("tf32", "bf16")
 _TRACERS = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY

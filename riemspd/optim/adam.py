@@ -1,6 +1,8 @@
 """Adam on manifolds."""
 
+import functools
 import math
+from typing import Any
 
 import geoopt
 import torch
@@ -8,8 +10,9 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
+from riemspd.optim.fused import fused
 from riemspd.optim.geometry import mean_square
-from riemspd.optim.step import AtomicStep, Group, State
+from riemspd.optim.step import AtomicStep, Group, State, count_on_device
 
 
 class RiemannianAdam(AtomicStep, geoopt.optim.RiemannianAdam):
@@ -22,7 +25,7 @@ class RiemannianAdam(AtomicStep, geoopt.optim.RiemannianAdam):
 
     Args:
         params: parameters or groups of them. With ``named_parameters()``, errors give the name.
-        lr: the learning rate.
+        lr: the learning rate. For a CUDA graph to follow a scheduler, a tensor on the device.
         betas: the decay rates of m and v.
         eps: ε above.
         weight_decay: pulls SPD parameters to the identity along the geodesic, and ordinary ones to
@@ -84,29 +87,19 @@ class RiemannianAdam(AtomicStep, geoopt.optim.RiemannianAdam):
         state["exp_avg_sq"] = square = torch.lerp(state["exp_avg_sq"], square, 1 - beta2)
         if group["amsgrad"]:
             state["max_exp_avg_sq"] = square = square.maximum(state.get("max_exp_avg_sq", square))
-        # Both bias corrections are folded into numbers, which costs no tensor operation.
-        root = math.sqrt(1 - beta2 ** state["step"])
-        rate = group["lr"] * root / (1 - beta1 ** state["step"])
+        root = _unbiased(beta2, state["step"]) ** 0.5
+        rate = group["lr"] * root / _unbiased(beta1, state["step"])
         return state["exp_avg"].div(square.sqrt().add_(group["eps"] * root)).mul_(-rate)
 
-    def _step_plain(self, group: Group, params: list[Tensor]) -> None:
-        # Parameters, gradients, three kinds of moment, and step counts.
-        columns: tuple[list[Tensor], ...] = ([], [], [], [], [], [])
-        has_complex = torch.optim.Adam._init_group(self, {**group, "params": params}, *columns)
-        # The fused kernel reads memory in order. Off the CPU, torch chooses its foreach kernels.
-        fused = not has_complex and all(
-            t.is_cpu and t.is_contiguous() for column in columns[:5] for t in column
-        )
-        params, grads, first, second, largest, steps = columns
-        adam(
-            params,
-            grads,
-            first,
-            second,
-            largest,
-            steps,
-            fused=fused or None,
-            has_complex=has_complex,
+    def _step_plain(self, group: Group, params: list[Any], skip: Tensor | None) -> None:
+        keys = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 2 + group["amsgrad"]]
+        states = [self.state[param] for param in params]
+        for param, state in zip(params, states, strict=True):
+            if keys[-1] not in state:
+                state.update({key: torch.zeros_like(param) for key in keys if key not in state})
+        first, second, *largest = ([state[key] for state in states] for key in keys)
+        kernel = functools.partial(
+            adam,
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             lr=group["lr"],
@@ -116,5 +109,12 @@ class RiemannianAdam(AtomicStep, geoopt.optim.RiemannianAdam):
             amsgrad=group["amsgrad"],
             maximize=group["maximize"],
         )
-        if fused:  # the kernel does not tell autograd that it wrote to the weights
-            torch.autograd.graph.increment_version(params)
+        grads, counts = [param.grad for param in params], [*map(count_on_device, states, params)]
+        fused(kernel, params, grads, first, second, sum(largest, []), counts, skip=skip)
+
+
+def _unbiased(beta: float, count: Any) -> Any:
+    """1 − βᵗ, the total weight of a running average, without cancellation in float32."""
+    if isinstance(count, Tensor) and beta:
+        return -(count * math.log(beta)).expm1()
+    return 1 - beta**count

@@ -28,7 +28,7 @@ def mean_square(manifold: geoopt.Manifold, x: Tensor, u: Tensor) -> Tensor:
     square = manifold.component_inner(x, u)
     if manifold.ndim < 2 or isinstance(manifold, geoopt.Euclidean):
         return square
-    return square / math.prod(x.shape[-manifold.ndim :])
+    return square / (math.prod(x.shape[-manifold.ndim :]) * (2 if x.is_complex() else 1))
 
 
 def decay(manifold: geoopt.Manifold, x: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Stochastic gradient descent on manifolds."""
 
+import functools
+from collections import defaultdict
 from typing import Any
 
 import geoopt
@@ -8,6 +10,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 from torch.optim.sgd import sgd
 
+from riemspd.optim.fused import fused
 from riemspd.optim.step import AtomicStep, Group, State
 
 
@@ -64,27 +67,35 @@ class RiemannianSGD(AtomicStep, geoopt.optim.RiemannianSGD):
         self, group: Group, manifold: geoopt.Manifold, x: Tensor, grad: Tensor, state: State
     ) -> Tensor:
         if momentum := group["momentum"]:
-            if (buffer := state.get("momentum_buffer")) is None:
-                buffer = grad.clone()
-            else:
-                buffer = torch.add(momentum * buffer, grad, alpha=1 - group["dampening"])
+            buffer = grad
+            if "momentum_buffer" in state:
+                damped = grad - group["dampening"] * (grad * (state["step"] > 1))
+                buffer = damped.add_(state["momentum_buffer"], alpha=momentum)
             state["momentum_buffer"] = buffer
             grad = grad.add(buffer, alpha=momentum) if group["nesterov"] else buffer
         return grad * -group["lr"]
 
-    def _step_plain(self, group: Group, params: list[Tensor]) -> None:
-        grads: list[Any] = [param.grad for param in params]
-        buffers = [self.state.get(param, {}).get("momentum_buffer") for param in params]
-        options = ("lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize")
-        sgd(
-            params,
-            grads,
-            buffers,
-            has_sparse_grad=any(grad.is_sparse for grad in grads),
-            # torch's foreach form adds the Nesterov term to .grad in place.
-            foreach=False if group["nesterov"] else None,
-            **{name: group[name] for name in options},
-        )
-        if group["momentum"]:
-            for param, buffer in zip(params, buffers, strict=True):
-                self.state[param]["momentum_buffer"] = buffer
+    def _step_plain(self, group: Group, params: list[Any], skip: Tensor | None) -> None:
+        names = ("lr", "momentum", "weight_decay", "nesterov", "maximize")
+        options = {name: group[name] for name in names}
+        kinds = defaultdict(list)
+        for param in params:
+            fresh = self.state.get(param, {}).get("momentum_buffer") is None
+            if fresh and group["momentum"]:
+                self.state[param]["momentum_buffer"] = torch.zeros_like(param.grad)
+            kinds[fresh, param.grad.is_sparse].append(param)
+        for (fresh, sparse), alike in kinds.items():
+            grads = [param.grad for param in alike]
+            buffers = [self.state[p]["momentum_buffer"] for p in alike if group["momentum"]]
+            # The momentum starts as the gradient itself.
+            kernel = functools.partial(
+                _sgd, dampening=0 if fresh else group["dampening"], **options
+            )
+            if not sparse:
+                fused(kernel, alike, grads, buffers, skip=skip)
+            elif skip is None or not skip:  # sparse gradients have made the host wait already
+                kernel(alike, grads, buffers, has_sparse_grad=True, foreach=False)
+
+
+def _sgd(params: list[Tensor], grads: list[Tensor], buffers: list[Any], **options: Any) -> None:
+    sgd(params, grads, buffers or [None] * len(params), **options)

@@ -1,21 +1,34 @@
 """The all-or-nothing step that the optimisers share."""
 
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import geoopt
 import torch
 from torch import Tensor
 
+from riemspd import _torch, checks
 from riemspd.optim.geometry import curved_manifold, decay
 
 Group = dict[str, Any]
 State = dict[str, Any]
+Move = tuple[Tensor, Tensor, State]  # a parameter, its next value and its next state
+
+_BAD_GRADIENT = (
+    "its gradient holds NaN or infinity. Check the batch and the loss; "
+    "torch.autograd.detect_anomaly() finds the operation at fault."
+)
+_BAD_RESULT = "its update is not finite. Lower the learning rate or clip gradients."
 
 
 class AtomicStep(torch.optim.Optimizer):
     """Work out every move on a manifold, check them all, and only then change anything.
+
+    Where the checks cannot be read at once, their outcome decides on the device whether anything
+    changes. All state lies there too and is updated in place, so a CUDA graph can hold a step.
 
     A subclass supplies its rule twice: ``_direction`` on a manifold, and ``_step_plain`` by
     calling torch's own implementation.
@@ -28,11 +41,14 @@ class AtomicStep(torch.optim.Optimizer):
     def _direction(
         self, group: Group, manifold: geoopt.Manifold, x: Tensor, grad: Tensor, state: State
     ) -> Tensor:
-        """The tangent vector to move by. Rebinds entries of ``state``, and writes to no tensor."""
+        """The tangent vector to move by. Rebinds entries of ``state``, and writes to no tensor.
+
+        ``state["step"]`` counts this step too. It is a number, or a tensor that broadcasts with x.
+        """
         raise NotImplementedError
 
-    def _step_plain(self, group: Group, params: list[Tensor]) -> None:
-        """Update ordinary parameters in place."""
+    def _step_plain(self, group: Group, params: list[Any], skip: Tensor | None) -> None:
+        """Update ordinary parameters in place, unless ``skip`` is 1."""
         raise NotImplementedError
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -47,56 +63,100 @@ class AtomicStep(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         with torch.no_grad():
-            self._check_gradients()
-            moves, plain = [], []
-            for group in self.param_groups:
-                ordinary = []
-                for param in group["params"]:
-                    if param.grad is None:
-                        continue
-                    if (manifold := curved_manifold(param)) is None:
-                        ordinary.append(param)
-                        continue
-                    try:
-                        moves.append((param, *self._move(group, manifold, param)))
-                    except (ValueError, RuntimeError) as error:
-                        raise self._refusal(param, f"its update failed. {error}") from error
-                if ordinary:
-                    plain.append((group, ordinary))
-            for group, ordinary in plain:
-                self._step_plain(group, ordinary)
-            for param, point, state in moves:
-                param.copy_(point)
-                self.state[param] = state
+            self._step()
+        checks.settle()
         return loss
 
-    def _move(self, group: Group, manifold: geoopt.Manifold, x: Any) -> tuple[Tensor, State]:
-        """The next point and the next state."""
-        state = dict(self.state.get(x, ()))
-        state["step"] = int(state.get("step", 0)) + 1
-        grad = manifold.egrad2rgrad(x, -x.grad if group["maximize"] else x.grad)
-        pull = group["weight_decay"] * decay(manifold, x) if group["weight_decay"] else None
-        decoupled = group.get("decoupled_weight_decay", False)
-        if pull is not None and not decoupled:
-            grad = grad + pull
-        u = self._direction(group, manifold, x, grad, state)
-        if pull is not None and decoupled:
-            u = u - group["lr"] * pull
+    @checks.checked
+    def _step(self) -> None:
+        self._check_gradients()
+        moves: list[Move] = []
+        plain = []
+        for group in self.param_groups:
+            alike = defaultdict(list)
+            for param in group["params"]:
+                if param.grad is not None:
+                    alike[self._kind(param)].append(param)
+            if None in alike:
+                plain.append((group, alike.pop(None)))
+            for params in alike.values():
+                moves += self._moves(group, params)
+        results = [(param, t) for param, point, state in moves for t in (point, *state.values())]
+        self._refuse_infinite(results, _BAD_RESULT)
 
-        if self._momentum in state:
+        ledger = checks.current()
+        failed = None if ledger is None else ledger.failed()
+        for group, params in plain:
+            self._step_plain(group, params, None if failed is None else failed.float())
+        for param, point, state in moves:
+            _overwrite(param, point, failed)
+            stored = self.state[param]
+            for key, value in state.items():
+                if stored.get(key) is None:
+                    stored[key] = torch.zeros_like(value)
+                _overwrite(stored[key], value, failed)
+            count_on_device(stored, param).add_(1 if failed is None else ~failed)
+
+    def _kind(self, param: Tensor) -> tuple[Any, ...] | None:
+        """What parameters must share to be stepped as one stack; None for an ordinary one."""
+        if (manifold := curved_manifold(param)) is None:
+            return None
+        state = self.state.get(param, {})
+        count = int(state.get("step", 0)) if checks.can_look(param) else None
+        return manifold, param.shape, param.dtype, param.device, count, len(state)
+
+    def _moves(self, group: Group, params: list[Any]) -> list[Move]:
+        """Step parameters of one kind together."""
+        states = [self.state.get(param, {}) for param in params]
+        keys = [key for key, value in states[0].items() if key != "step" and value is not None]
+        x, grad = _stack([p.detach() for p in params]), _stack([p.grad for p in params])
+        state: State = {key: _stack([state[key] for state in states]) for key in keys}
+        if checks.can_look(x):
+            state["step"] = int(states[0].get("step", 0)) + 1
+        else:
+            counts = _stack([count_on_device(self.state[p], p) for p in params]).to(x.real.dtype)
+            state["step"] = counts.reshape(*counts.shape, *[1] * params[0].ndim) + 1
+
+        explain = functools.partial(self._failed_update, params)
+        try:
+            with checks.explaining(explain):
+                y = self._move(group, params[0].manifold, x, grad, state)
+        except RuntimeError as error:
+            raise explain(error) from error
+        del state["step"]
+        if len(params) == 1:
+            return [(params[0], y, state)]
+        return [(p, y[i], {k: v[i] for k, v in state.items()}) for i, p in enumerate(params)]
+
+    def _move(
+        self, group: Group, manifold: geoopt.Manifold, x: Tensor, grad: Tensor, state: State
+    ) -> Tensor:
+        """The next point. ``state`` becomes the next state."""
+        grad = manifold.egrad2rgrad(x, -grad if group["maximize"] else grad)
+        shrinking = group["weight_decay"] * decay(manifold, x) if group["weight_decay"] else None
+        decoupled = group.get("decoupled_weight_decay", False)
+        if shrinking is not None and not decoupled:
+            grad = grad + shrinking
+        u = self._direction(group, manifold, x, grad, state)
+        if shrinking is not None and decoupled:
+            u = u - group["lr"] * shrinking
+
+        carried = self._momentum in state
+        if carried:
             y, state[self._momentum] = manifold.retr_transp(x, u, state[self._momentum])
         else:
             y = manifold.retr(x, u)
-        if group["stabilize"] and state["step"] % group["stabilize"] == 0:
-            y = manifold.projx(y)
-            if self._momentum in state:
-                state[self._momentum] = manifold.proju(y, state[self._momentum])
-        if not _finite([y, *(value for value in state.values() if isinstance(value, Tensor))]):
-            raise ValueError("The result is not finite: lower the learning rate or clip gradients.")
-        return y, state
+        if group["stabilize"]:
+            due = torch.as_tensor(state["step"] % group["stabilize"] == 0)
+            if checks.maybe(due):
+                y = torch.where(due, manifold.projx(y), y)
+                if carried:
+                    v = state[self._momentum]
+                    state[self._momentum] = torch.where(due, manifold.proju(y, v), v)
+        return y
 
     def _check_gradients(self) -> None:
-        params, grads = [], []
+        grads = []
         for group in self.param_groups:
             for param in group["params"]:
                 if (grad := param.grad) is None:
@@ -105,14 +165,33 @@ class AtomicStep(torch.optim.Optimizer):
                     if not self._takes_sparse or curved_manifold(param) is not None:
                         raise self._refusal(param, "its gradient is sparse. Make it dense.")
                     grad = grad.coalesce().values()
-                params.append(param)
-                grads.append(grad)
-        if grads and not _finite(grads):
-            raise self._refusal(
-                next(p for p, grad in zip(params, grads, strict=True) if not _finite([grad])),
-                "its gradient holds NaN or infinity. Check the batch and the loss; "
-                "torch.autograd.detect_anomaly() finds the operation at fault.",
-            )
+                grads.append((param, grad))
+        self._refuse_infinite(grads, _BAD_GRADIENT)
+
+    def _refuse_infinite(self, owned: list[tuple[Tensor, Tensor]], reason: str) -> None:
+        """Refuse the step unless each tensor is finite, naming the parameter paired with it."""
+        tensors = [tensor for _, tensor in owned]
+        if not tensors:
+            return
+        # Faster than the largest entries, but it may overflow where they are finite.
+        on_host = checks.can_look(tensors[0]) and all(tensor.is_cpu for tensor in tensors)
+        if on_host and math.isfinite(sum(map(float, _torch.norms(tensors)))):
+            return
+        owned = [pair for pair in owned if pair[1].numel()]
+        largest = _torch.norms([tensor for _, tensor in owned], math.inf)
+        failed = ~torch.stack([value.to(largest[0].device) for value in largest]).isfinite()
+        checks.refuse(
+            failed,
+            f"No step was taken because of a parameter: {reason}",
+            functools.partial(self._first_refusal, [param for param, _ in owned], failed, reason),
+        )
+
+    def _first_refusal(self, params: list[Tensor], failed: Tensor, reason: str) -> ValueError:
+        return self._refusal(params[failed.tolist().index(True)], reason)
+
+    def _failed_update(self, params: list[Tensor], error: Exception) -> ValueError:
+        index = getattr(error, "index", None) if len(params) > 1 else None
+        return self._refusal(params[index[0] if index else 0], f"its update failed. {error}")
 
     def _refusal(self, param: Tensor, reason: str) -> ValueError:
         number, group, index = next(
@@ -131,7 +210,19 @@ class AtomicStep(torch.optim.Optimizer):
         return {**super().__getstate__(), "_stabilize": self._stabilize}
 
 
-def _finite(tensors: list[Tensor]) -> bool:
-    """One call for all the norms, and a closer look only if they may merely have overflowed."""
-    norms: Iterable[Tensor] = torch._foreach_norm(tensors)
-    return math.isfinite(sum(map(float, norms))) or all(t.isfinite().all() for t in tensors)
+def count_on_device(state: State, param: Tensor) -> Tensor:
+    """The number of steps taken. A loaded state may hold it as a number, or on the host."""
+    count = state.get("step", 0)
+    if not (isinstance(count, Tensor) and count.device == param.device):
+        count = state["step"] = torch.full(
+            (), float(count), dtype=torch.float32, device=param.device
+        )
+    return count
+
+
+def _stack(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.stack(tensors)
+
+
+def _overwrite(old: Tensor, new: Tensor, failed: Tensor | None) -> None:
+    old.copy_(new if failed is None else torch.where(failed.to(old.device), old, new))
