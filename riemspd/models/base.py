@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.types import Device
 
 from riemspd import checks, linalg
+from riemspd.models.transparent import keep_leading_rows
+from riemspd.nn import BiMap
 from riemspd.nn.inputs import as_symmetric, check_sizes, refuse_matrices
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.scale import Scale
@@ -17,6 +19,10 @@ InputType = Literal["raw", "cov"]
 
 # Decay would pull wavelets to 1 Hz and shrinkage to a half, since their zero is no neutral value.
 _UNDECAYED = ("log2_center", "log2_width", "logit")
+#: The shrinkages among which the training data choose.
+SHRINKAGES = (0.01, 0.1, 0.3)
+#: When tuned, a model that mixes its channels keeps a dimension for each, up to so many.
+WIDEST = 128
 
 
 class Data(NamedTuple):
@@ -37,6 +43,11 @@ class Data(NamedTuple):
     covariances: bool = False
     sfreq: float | None = None
     band: tuple[float, float] | None = None
+
+    @property
+    def lag(self) -> int:
+        """A quarter of the signals' typical period: the delay that adds most to a channel."""
+        return max(round(0.5 / sum(self.band)), 1) if self.band else 1
 
 
 class Model(ManifoldModule):
@@ -96,6 +107,27 @@ class Model(ManifoldModule):
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
         """The arguments that decode such data better than the published defaults."""
         return {}
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Further arguments, of which an estimator takes the set that decodes best."""
+        return [{"shrinkage": share} for share in SHRINKAGES]
+
+    @torch.no_grad()
+    def start_transparent(self, data: Data) -> bool:
+        """Make the model a linear function of the channels' tangent vectors, if it can be one.
+
+        Filters then only delay, and BiMaps keep what they are given. A model with a hidden layer,
+        or with fewer dimensions than channels, stays as it is. The result says which happened.
+        """
+        bimaps = [layer for layer in self.modules() if isinstance(layer, BiMap)]
+        dense = [layer for layer in self._dense_layers() if isinstance(layer, nn.Linear)]
+        if len(dense) > 1 or any(bimap.out_features < self.n_chans for bimap in bimaps):
+            return False
+        for bimap in bimaps:
+            keep_leading_rows(bimap)
+        self._start_filters(data.lag)
+        return True
 
     def check_data(self, data: Data) -> None:
         """Raise unless this model, as it was built, suits such data."""
@@ -180,6 +212,9 @@ class Model(ManifoldModule):
     @checks.checked
     def forward(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
         return self.head(self.prepare(x), domains)
+
+    def _start_filters(self, lag: int) -> None:
+        """Make any learned filters give the channels, and then copies of them ``lag`` apart."""
 
     def _embed(self, z: Tensor) -> Tensor:
         """The vectors that ``classifier`` takes."""

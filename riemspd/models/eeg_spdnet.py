@@ -1,7 +1,8 @@
 """EEGSPDNet (Wilson, Schirrmeister, Gemein and Ball)."""
 
 import itertools
-from typing import Literal
+import math
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -9,11 +10,13 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Model
+from riemspd.models.base import Data, Model
+from riemspd.models.transparent import copies, delays
 from riemspd.nn.inputs import check_range
 from riemspd.signal import shrink
 
 _FLOOR = 5e-4
+_SIGNALS = 256  # when tuned, about the most filtered signals: the cost grows with their cube
 
 
 class EEGSPDNet(Model):
@@ -74,9 +77,19 @@ class EEGSPDNet(Model):
             self.tangent.out_features, n_outputs, device=device, dtype=dtype
         )
 
+    @classmethod
+    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
+        n_filters = min(max(_SIGNALS // data.n_chans, 2), 10)
+        return {"n_filters": n_filters, "bimap_sizes": (2, int(math.log2(n_filters)))}
+
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         return self._signals(x, self.cov.min_samples)
+
+    def _start_filters(self, lag: int) -> None:
+        n_chans, n_filters, taps = self.cov.temporal.shape
+        self.cov.temporal.copy_(delays(n_filters, taps, lag))
+        self.bimap.weight.copy_(copies(self.dims[1], n_chans, n_filters).flatten(1).mT)
 
     def _embed(self, z: Tensor) -> Tensor:
         matrices = shrink(self.cov(z, self.bimap.projection()), self.shrinkage)

@@ -11,7 +11,7 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, Model, without_flat_trials
+from riemspd.models.base import SHRINKAGES, Data, Model, without_flat_trials
 from riemspd.nn.inputs import as_sizes
 
 
@@ -88,6 +88,19 @@ class Green(Model):
                 "or give it as SPDClassifier(Green, module__sfreq=...)."
             )
         return super().inferred_arguments(data, given) | {"sfreq": data.sfreq}
+
+    @classmethod
+    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
+        return {"hidden_dim": None}
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        octaves = {}
+        if data.band and not given.keys() & {"oct_min", "oct_max"}:
+            sfreq = given.get("sfreq", data.sfreq)
+            low, high = (math.log2(min(edge, 0.45) * sfreq) for edge in data.band)
+            octaves = {"oct_min": low, "oct_max": high}
+        return [octaves | {"shrinkage_init": math.log(a / (1 - a))} for a in SHRINKAGES]
 
     def check_data(self, data: Data) -> None:
         super().check_data(data)

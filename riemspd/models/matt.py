@@ -1,6 +1,6 @@
 """MAtt (Pan, Chou and Wei, NeurIPS 2022)."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -8,7 +8,8 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Model, without_flat_trials
+from riemspd.models.base import WIDEST, Data, Model, without_flat_trials
+from riemspd.models.transparent import copies, delays
 from riemspd.nn.inputs import check_range
 from riemspd.nn.module import unchanged_on_error
 from riemspd.signal import shrink
@@ -64,9 +65,20 @@ class MAtt(Model):
             n_patches * self.tangent.out_features, n_outputs, device=device, dtype=dtype
         )
 
+    @classmethod
+    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
+        size = min(data.n_chans, WIDEST)
+        return {"temporal_out_channels": max(size, 20), "attention_out_features": max(size, 18)}
+
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         return without_flat_trials(self._signals(x, self.cov.min_samples))
+
+    def _start_filters(self, lag: int) -> None:
+        size, n_chans, taps = self.cov.temporal.shape
+        count = -(-size // n_chans)
+        self.cov.spatial.copy_(torch.eye(n_chans))
+        self.cov.temporal.copy_(copies(size, n_chans, count) @ delays(count, taps, lag))
 
     def _embed(self, z: Tensor) -> Tensor:
         with unchanged_on_error(self.cov):  # its batch norms have already seen a batch that fails

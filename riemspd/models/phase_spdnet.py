@@ -1,7 +1,7 @@
 """Phase-SPDNet (Carrara et al.)."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch.types import Device
 
 from riemspd import nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import InputType
+from riemspd.models.base import WIDEST, Data, InputType
 from riemspd.models.spdnet import SPDNet
 from riemspd.signal import covariance
 
@@ -23,7 +23,7 @@ class PhaseSPDNet(SPDNet):
         order: the number of copies.
         lag: the delay between copies, in samples.
         subspacedim: the size after each stage; by default one stage of size ``order``·C.
-        input_type, cov_method, threshold, upper, metric, scale: as for :class:`SPDNet`.
+        input_type, cov_method, threshold, upper, shrinkage, metric, scale: as for :class:`SPDNet`.
 
     >>> PhaseSPDNet(4, 2, order=3, lag=5)(1e-6 * torch.randn(5, 4, 100)).shape
     torch.Size([5, 2])
@@ -41,6 +41,7 @@ class PhaseSPDNet(SPDNet):
         threshold: float = 1e-4,
         upper: bool = True,
         *,
+        shrinkage: float = 0.0,
         metric: str | Metric | SPD = "LEM",
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
@@ -54,12 +55,20 @@ class PhaseSPDNet(SPDNet):
             order * n_chans,
             n_outputs,
             *options,
+            shrinkage=shrinkage,
             metric=metric,
             scale=scale,
             device=device,
             dtype=dtype,
         )
         self.n_chans, self.delay = n_chans, delay
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        plain = super().alternatives(data, given)
+        if data.covariances or 2 * data.n_chans > WIDEST:
+            return plain
+        return [*plain, plain[1] | {"order": 2, "lag": data.lag}]
 
     def _input(self, x: Tensor) -> Tensor:
         return self.delay(super()._input(x))

@@ -27,6 +27,14 @@ class SegmentedModel(Model):
             return found
         return found | {"n_freqs": data.n_bands, "n_patches": None}
 
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        windowed = super().alternatives(data, given)
+        if data.covariances or given.keys() & {"n_patches", "segments", "graph"}:
+            return windowed
+        # Windows multiply the features, so they must earn their place.
+        return [*(shrunk | {"n_patches": None} for shrunk in windowed), windowed[1]]
+
     def _variances(self, x: Tensor) -> Tensor:
         return linalg.diagonal(self._nodes(x)).clone()
 

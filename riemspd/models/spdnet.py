@@ -10,8 +10,8 @@ from torch.types import Device
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import Data, InputType, Model
-from riemspd.nn.inputs import as_sizes, cast_like
-from riemspd.signal import covariance, ledoit_wolf, oas
+from riemspd.nn.inputs import as_sizes, cast_like, check_range
+from riemspd.signal import covariance, ledoit_wolf, oas, shrink
 
 
 class SPDNet(Model):
@@ -27,6 +27,7 @@ class SPDNet(Model):
         cov_method: the estimator for signals.
         threshold: the floor of ReEig, in units of the squared scale.
         upper: use the triangle of the tangent matrix rather than all its entries.
+        shrinkage: the share of (tr X / n)·I in each covariance.
         metric: the geometry of the tangent vector, as for :class:`riemspd.SPD`.
         scale: the signals' typical amplitude, as for :class:`riemspd.nn.Scale`.
 
@@ -46,12 +47,15 @@ class SPDNet(Model):
         threshold: float = 1e-4,
         upper: bool = True,
         *,
+        shrinkage: float = 0.0,
         metric: str | Metric | SPD = "LEM",
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(n_chans, n_outputs, scale, device, dtype, input_type)
+        check_range("shrinkage", shrinkage, high=1)
+        self.shrinkage = shrinkage
         dims = (n_chans, *as_sizes(n_chans if subspacedim is None else subspacedim, "subspacedim"))
         self.cov = nn.CovLayer(cov_method) if input_type == "raw" else None
         self.bimaps = nn.BiMapStack(
@@ -70,7 +74,7 @@ class SPDNet(Model):
     def prepare(self, x: Tensor) -> Tensor:
         x = self._input(x)
         x = self.scale.covariances(x) if self.cov is None else scaled(self.cov, x, self.scale)
-        return cast_like(x, self.classifier.weight)
+        return cast_like(shrink(x, self.shrinkage) if self.shrinkage else x, self.classifier.weight)
 
     def _embed(self, z: Tensor) -> Tensor:
         return self.tangent(self.bimaps(z))

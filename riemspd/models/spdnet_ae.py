@@ -1,8 +1,8 @@
 """SPDNetAE (Boucherie, de Surrel and Yger, ESANN 2026)."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch.types import Device
 
 from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import InputType, Model, squared_unit
+from riemspd.models.base import Data, InputType, Model, squared_unit
 from riemspd.models.spdnet import scaled
 from riemspd.nn.inputs import as_matrices, as_sizes, cast_like, is_square, looks_like_matrices
 from riemspd.nn.norms.distributed import with_zero_gradients
@@ -96,6 +96,14 @@ class SPDNetAE(Model):
         self.classifier = torch.nn.Linear(
             self.logarithm.out_features, n_outputs, device=device, dtype=dtype
         )
+
+    @classmethod
+    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
+        return {"bimap_dims": (data.n_chans,)}
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return [{}]  # it learns its shrinkage
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:

@@ -8,12 +8,12 @@ from torch.types import Device
 
 from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, Model
+from riemspd.models.base import WIDEST, Data, Model
+from riemspd.models.transparent import copies, delays
 from riemspd.nn.inputs import check_range
 from riemspd.signal import shrink
 
 _MEAN_STEPS = 2  # a batch's mean is only an estimate, so converging on it would gain nothing
-_WIDEST = 64  # when tuned, it keeps a dimension for each channel, up to so many
 
 
 class TSMNet(Model):
@@ -33,7 +33,7 @@ class TSMNet(Model):
         n_bimap_filters: its size after the BiMap.
         reeig_threshold: the floor of ReEig, in units of the squared scale.
         shrinkage: the share of (tr X / n)·I in each matrix after the BiMap, which keeps the noise
-            of small eigenvalues out of the logarithm. ``SPDClassifier`` uses 0.1.
+            of small eigenvalues out of the logarithm.
         metric: the geometry of the batch norm and tangent vector, as for :class:`riemspd.SPD`.
         scale: the signals' typical amplitude, as for :class:`riemspd.nn.Scale`.
 
@@ -82,7 +82,7 @@ class TSMNet(Model):
 
     @classmethod
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
-        size = min(data.n_chans, _WIDEST)
+        size = min(data.n_chans, WIDEST)
         widths = {"n_spatiotemp_filters": max(size, 40), "n_bimap_filters": max(size, 20)}
         return widths | {"shrinkage": 0.1}
 
@@ -106,6 +106,10 @@ class TSMNet(Model):
         matrices = self.cov(z, projection)
         matrices = matrices if padding is None else matrices + padding
         return self.reeig(shrink(matrices, self.shrinkage))
+
+    def _start_filters(self, lag: int) -> None:
+        self.cov.temporal.copy_(delays(*self.cov.temporal.shape, lag))
+        self.cov.spatial.copy_(copies(*self.cov.spatial.shape))
 
     def _embed_domains(self, z: Tensor, domains: linalg.TensorLike | None) -> Tensor:
         return self.norm.tangent(self.matrices(z), domains)
