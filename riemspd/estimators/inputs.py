@@ -87,6 +87,11 @@ class Trials:
             result[rows] = part
         return result
 
+    def subset(self, rows: Tensor) -> "Trials":
+        """The trials at ``rows``, still unread."""
+        described = self.layout, self.n_samples, self.matrices
+        return Trials(lambda index: self._read(rows[index]), len(rows), *described)
+
     def then(self, function: Callable[[Tensor, Index], Tensor]) -> "Trials":
         """The same trials, passed through ``function(x, index)`` whenever they are read."""
 
