@@ -4,13 +4,13 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from riemspd.datasets.head import check_design, lead_field, noise
 from riemspd.datasets.trials import MOTOR_CHANNELS, Trials
 
 _SFREQ, _TMIN, _N_TIMES = 160.0, -0.5, 720
 _FREQUENCIES = np.fft.rfftfreq(2 * _N_TIMES, 1 / _SFREQ)
 _N_BACKGROUND = 40
 
-# Positions are (rightwards, forwards) from Cz, in electrode spacings.
 _ELECTRODES = np.array([(x, y) for y in (1, 0, -1) for x in range(-3, 4)])
 _CLASS_NAMES = ("left_hand", "right_hand", "feet", "tongue")
 _AREAS = np.array([(2.0, 0.0), (-2.0, 0.0), (0.0, 0.0), (3.2, 0.8)])
@@ -44,14 +44,11 @@ def make_motor_imagery(
     >>> make_motor_imagery(n_trials=6, n_subjects=2)
     Trials(X=(12, 21, 720), sfreq=160, tmin=-0.5, subjects=[1, 2], class_names=('left_hand', ...))
     """
-    if n_trials < 1 or n_subjects < 1:
-        raise ValueError(f"n_trials and n_subjects must be positive, got {n_trials}, {n_subjects}.")
+    check_design(n_trials, n_subjects, subject_shift)
     if not 2 <= n_classes <= len(_CLASS_NAMES):
         raise ValueError(f"n_classes must be 2, 3 or 4, got {n_classes}.")
     if not 0 <= effect <= 1:
         raise ValueError(f"effect must be between 0 and 1, got {effect}.")
-    if not subject_shift >= 0:
-        raise ValueError(f"subject_shift must be at least 0, got {subject_shift}.")
 
     rng = np.random.default_rng(random_state)
     sources = np.concatenate([_AREAS, rng.uniform((-4, -2), (4, 2), (_N_BACKGROUND, 2))])
@@ -61,7 +58,7 @@ def make_motor_imagery(
     for subject in range(n_subjects):
         # Shuffled within runs, so that each run is balanced.
         y[subject] = np.lexsort((rng.random(n_trials), runs)) % n_classes
-        mixing = _lead_field(rng, sources, subject_shift)
+        mixing = lead_field(rng, _ELECTRODES, sources, subject_shift)
         mu = 11 * np.exp(0.08 * subject_shift * rng.standard_normal())
         for trial, label in enumerate(y[subject]):
             X[subject, trial] = _trial(rng, mixing, mu, label, effect)
@@ -77,27 +74,12 @@ def make_motor_imagery(
     )
 
 
-def _lead_field(rng: Generator, sources: NDArray, shift: float) -> NDArray:
-    """The potential at each electrode of radial dipoles a little below the scalp."""
-    positions = sources + 0.2 * shift * rng.standard_normal(sources.shape)
-    depths = 1.5 * np.exp(0.1 * shift * rng.standard_normal(len(sources)))
-    gains = np.exp(shift * (0.3 * rng.standard_normal() + rng.normal(0, 0.1, len(_ELECTRODES))))
-    distances = np.linalg.norm(_ELECTRODES[:, None] - positions, axis=-1)
-    return gains[:, None] * (1 + (distances / depths) ** 2) ** -1.5
-
-
-def _noise(rng: Generator, count: int, spectrum: NDArray) -> NDArray:
-    """Signals of unit variance with this amplitude spectrum, cut short so as not to be periodic."""
-    coefficients = rng.standard_normal((count, 2 * len(spectrum))).view(complex)
-    return np.fft.irfft(coefficients * spectrum / np.linalg.norm(spectrum))[:, :_N_TIMES] * _N_TIMES
-
-
 def _trial(rng: Generator, mixing: NDArray, mu: float, label: int, effect: float) -> NDArray:
     peaks = np.exp(-(((_FREQUENCIES - mu) / 2) ** 2))
     peaks += 0.4 * np.exp(-(((_FREQUENCIES - 2 * mu) / 4) ** 2))
-    rhythms = 8e-6 * _noise(rng, len(_AREAS), peaks)
+    rhythms = 8e-6 * noise(rng, len(_AREAS), peaks)
     seconds = _TMIN + np.arange(_N_TIMES) / _SFREQ
     rhythms[label] *= 1 - effect * np.clip(seconds / 0.5, 0, 1)
-    background = 8e-6 * _noise(rng, _N_BACKGROUND, np.maximum(_FREQUENCIES, 1) ** -0.5)
+    background = 8e-6 * noise(rng, _N_BACKGROUND, np.maximum(_FREQUENCIES, 1) ** -0.5)
     sources = np.concatenate([rhythms, background]) * rng.lognormal(0, 0.2, (mixing.shape[1], 1))
     return mixing @ sources + rng.normal(0, 1.5e-6, (len(mixing), _N_TIMES))

@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
-from riemspd.datasets import make_motor_imagery
+from riemspd.datasets import make_erp, make_motor_imagery
 from riemspd.signal import covariance
 
 
@@ -61,3 +61,12 @@ def test_a_list_of_bands_adds_an_axis_and_a_crop_stays_inside():
     assert data.filter([(8, 12), (12, 16)]).crop(0, 1).X.shape == (2, 2, 21, 160)
     with pytest.raises(ValueError, match="-0.5 <= tmin < tmax <= 4"):
         data.crop(0, 5)
+
+
+def test_each_round_has_one_target_whose_wave_peaks_near_pz():
+    data = make_erp(600, subject_shift=0)
+    assert (data.y.reshape(-1, 6).sum(1) == 1).all() and 5e-6 < data.X.std() < 1e-4
+    X = data.filter((1, 20)).X
+    difference = X[data.y == 1].mean(0) - X[data.y == 0].mean(0)
+    channel, sample = np.unravel_index(difference.argmax(), difference.shape)
+    assert data.ch_names[channel] == "Pz" and 0.3 < data.tmin + sample / data.sfreq < 0.4
