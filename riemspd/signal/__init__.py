@@ -1,5 +1,6 @@
 """From time series to matrices: covariance estimators, a filter bank and windows."""
 
+from riemspd.signal.causal import CausalFilter
 from riemspd.signal.connectivity import correlation, cross_spectrum
 from riemspd.signal.covariances import (
     covariance,
@@ -12,6 +13,7 @@ from riemspd.signal.shrinkage import ledoit_wolf, oas, shrink
 from riemspd.signal.windowing import window_bounds, windows
 
 __all__ = [
+    "CausalFilter",
     "correlation",
     "covariance",
     "cross_covariance",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from riemspd import linalg
@@ -33,6 +33,14 @@ def as_bands(bands: Any, sfreq: float, closed: bool = False) -> list[tuple[float
     return edges
 
 
+def band_filters(sfreq: float, bands: ArrayLike) -> list[NDArray]:
+    """The second-order sections of a Butterworth band-pass for each band."""
+    from scipy.signal import butter  # slow to import
+
+    edges = as_bands(bands, sfreq)
+    return [butter(_ORDER, band, "bandpass", fs=sfreq, output="sos") for band in edges]
+
+
 @linalg.uncompiled
 def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
     """Band-pass signals in each band: ``(..., C, T)`` to ``(..., len(bands), C, T)``.
@@ -49,13 +57,12 @@ def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
     >>> filter_bank(torch.randn(5, 3, 200), 100, [(8, 12), (12, 30)]).shape
     torch.Size([5, 2, 3, 200])
     """
-    from scipy.signal import butter, sosfiltfilt  # slow to import
+    from scipy.signal import sosfiltfilt  # slow to import
 
     x = as_signals(x, min_samples=_PADDING + 1)
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("filter_bank is not differentiable: pass x.detach().")
-    edges = as_bands(bands, sfreq)
-    filters = [butter(_ORDER, band, "bandpass", fs=sfreq, output="sos") for band in edges]
+    filters = band_filters(sfreq, bands)
     check_finite(x.sum(-1))
 
     *leading, n_chans, n_times = x.shape
