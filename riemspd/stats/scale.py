@@ -11,6 +11,7 @@ from torch import Tensor
 
 from riemspd import checks
 
+_ORDINARY = 4  # a channel within this factor of the typical one keeps its relative size
 _OTHER_UNIT = 200  # an amplitude this many times off is not a louder subject, but maybe an artefact
 _NO_ARTEFACT = 1e5  # no amplifier has this much range above a signal
 _ARTEFACTS = 0.2  # the largest share of trials that can be put down to artefacts
@@ -50,6 +51,16 @@ def channel_amplitudes(variances: Tensor) -> Tensor:
     """
     rows = torch.atleast_2d(variances).flatten(0, -2)
     return typical(rows.masked_fill(rows <= 0, math.nan)).sqrt().nan_to_num(0)
+
+
+def gains(variances: Tensor, amplitude: Tensor) -> Tensor:
+    """:func:`channel_amplitudes` over ``amplitude``, but 1 for those within a factor of four.
+
+    >>> gains(torch.tensor([[4.0, 1e6, 0.0]]), torch.tensor(1.0)).tolist()
+    [1.0, 1000.0, 0.0]
+    """
+    ratios = channel_amplitudes(variances) / amplitude
+    return ratios.masked_fill((ratios >= 1 / _ORDINARY) & (ratios <= _ORDINARY), 1)
 
 
 def check_unit(

@@ -15,7 +15,6 @@ from riemspd.nn.norms.distributed import gather, pooling_group
 from riemspd.signal.series import as_signals, center, check_finite, in_chunks
 from riemspd.stats import scale as statistics
 
-_ORDINARY = 4  # a channel within this factor of the typical one keeps its relative size
 _REMEDY = "Convert x to the training unit, or measure the new one with scale.fit(x)."
 
 
@@ -180,5 +179,4 @@ def _measure(variances: Tensor, stored: Tensor | None = None) -> tuple[Tensor, T
     amplitude = statistics.amplitude(variances).nan_to_num(0)
     if stored is not None:
         amplitude = torch.where(stored > 0, stored, amplitude)
-    ratios = statistics.channel_amplitudes(variances) / amplitude.masked_fill(amplitude == 0, 1)
-    return amplitude, ratios.masked_fill((ratios >= 1 / _ORDINARY) & (ratios <= _ORDINARY), 1)
+    return amplitude, statistics.gains(variances, amplitude.masked_fill(amplitude == 0, 1))
