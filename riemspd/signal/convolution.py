@@ -4,7 +4,7 @@ These are the differentiable cores of the convolutional front ends. As in ``conv
 not flipped and nothing is padded: T samples and K taps give T - K + 1 outputs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -28,29 +28,65 @@ def convolve_and_reduce(x: Tensor, kernel: Tensor, reduce: Callable[[Tensor], Te
         kernel: ``(outputs, C, K)``.
         reduce: maps ``(trials, outputs, T - K + 1)`` to something small, trial by trial.
     """
-    n_out, n_chans, taps = kernel.shape
+    n_out, n_chans, _ = kernel.shape
+    return in_chunks(lambda chunk: reduce(convolve(chunk, kernel)), x, growth=n_out / n_chans)
+
+
+def convolve(x: Tensor, kernel: Tensor) -> Tensor:
+    """``conv1d`` in full precision, by the faster of the direct and the Fourier method."""
+    trials, _, n_times = x.shape
     # Only on the CPU: a GPU's convolutions round float32 to ten bits by default.
-    if not len(x) or (x.is_cpu and (taps <= _FEW_TAPS or len(x) * x.shape[-1] < _FEW_SAMPLES)):
-        return in_chunks(lambda chunk: reduce(_convolve(chunk, kernel)), x, n_out / n_chans)
+    few = kernel.shape[-1] <= _FEW_TAPS or trials * n_times < _FEW_SAMPLES
+    if not trials or (few and x.is_cpu):
+        return _FourierConvolution().reference(x, kernel)
+    return _FourierConvolution()(x, kernel)
 
-    # Overlap-save: in short blocks, convolution is one small matrix product a frequency.
+
+class _FourierConvolution(linalg.Operation):
+    """Overlap-save: in short blocks, convolution is one small matrix product a frequency."""
+
+    def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
+        x, kernel = inputs
+        taps = kernel.shape[-1]
+        length = x.shape[-1] - taps + 1
+        size, hop = _block_size(taps)
+        spectra = _spectra(F.pad(x, (0, -length % hop)).unfold(-1, size, hop))
+        response = torch.fft.rfft(kernel, size).conj_physical().permute(2, 1, 0).contiguous()
+        mixed = linalg.matmul(spectra, response).unflatten(1, (len(x), -1))
+        blocks = torch.fft.irfft(mixed.permute(1, 3, 2, 0).contiguous(), size)
+        return blocks[..., :hop].flatten(2)[..., :length], (torch.view_as_real(spectra),)
+
+    def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
+        _, kernel, spectra = saved
+        taps, length = kernel.shape[-1], grad.shape[-1]
+        to_x = to_kernel = None
+        if needs[0]:
+            padded = F.pad(grad, (taps - 1, taps - 1))
+            to_x = self.forward(False, padded, kernel.flip(-1).transpose(0, 1))[0]
+        if needs[1]:
+            size, hop = _block_size(taps)
+            blocks = F.pad(F.pad(grad, (0, -length % hop)).unflatten(-1, (-1, hop)), (0, taps - 1))
+            conjugates = _spectra(blocks).conj_physical_()
+            cross = linalg.matmul(conjugates.mT, torch.view_as_complex(spectra))
+            to_kernel = torch.fft.irfft(cross.permute(1, 2, 0), size)[..., :taps]
+        return to_x, to_kernel
+
+    def reference(self, *inputs: Tensor) -> Tensor:
+        x, kernel = inputs
+        # With the channels adjacent in memory, which is the layout that torch is fastest in.
+        image = x.mT.contiguous()[:, None].permute(0, 3, 1, 2)
+        return F.conv2d(image, kernel[:, :, None])[:, :, 0]
+
+
+def _block_size(taps: int) -> tuple[int, int]:
+    """The samples in a block, and the outputs that it gives."""
     size = max(1 << (4 * taps - 1).bit_length(), 32)
-    hop, length = size - taps + 1, x.shape[-1] - taps + 1
-    n_blocks = -(-length // hop)
-    response = torch.fft.rfft(kernel, size).conj_physical().permute(2, 1, 0).contiguous()
-
-    def run(chunk: Tensor) -> Tensor:
-        blocks = F.pad(chunk, (0, n_blocks * hop - length)).unfold(-1, size, hop)
-        spectra = torch.fft.rfft(blocks).permute(3, 0, 2, 1).contiguous().flatten(1, 2)
-        mixed = (spectra @ response).unflatten(1, (-1, n_blocks)).permute(1, 3, 2, 0)
-        return reduce(torch.fft.irfft(mixed, size)[..., :hop].flatten(2)[..., :length])
-
-    return in_chunks(run, x, growth=n_out / n_chans)
+    return size, size - taps + 1
 
 
-def _convolve(x: Tensor, kernel: Tensor) -> Tensor:
-    """``conv1d``, with the channels adjacent in memory, which is the layout it is fastest in."""
-    return F.conv2d(x.mT.contiguous()[:, None].permute(0, 3, 1, 2), kernel[:, :, None])[:, :, 0]
+def _spectra(blocks: Tensor) -> Tensor:
+    """``(trials, channels, blocks, samples)`` to ``(frequencies, trials·blocks, channels)``."""
+    return torch.fft.rfft(blocks).permute(3, 0, 2, 1).contiguous().flatten(1, 2)
 
 
 def band_covariances(x: Tensor, filters: Tensor) -> Tensor:

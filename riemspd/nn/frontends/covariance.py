@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.types import Device
 
 from riemspd import linalg
+from riemspd.nn.module import ManifoldModule
 from riemspd.signal import covariance
 
 
-class CovLayer(nn.Module):
+class CovLayer(ManifoldModule):
     """A covariance of each trial: ``(..., C, T)`` to ``(..., C, C)``.
 
     Args:
@@ -52,6 +53,3 @@ class CovLayer(nn.Module):
         if self.device is not None and not moved.is_meta:
             self.device = moved.device
         return super()._apply(fn, recurse)
-
-    def extra_repr(self) -> str:
-        return f"method={getattr(self.method, '__name__', self.method)}"

@@ -1,14 +1,15 @@
 """Delay embedding of signals."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.types import Device
 
 from riemspd.nn.inputs import check_sizes
+from riemspd.nn.module import ManifoldModule
 from riemspd.signal.series import as_signals
 
 
-class PhaseDelay(nn.Module):
+class PhaseDelay(ManifoldModule):
     """Stack delayed copies as channels: ``(..., C, T)`` to ``(..., order·C, T - (order - 1)·lag)``.
 
     Copy p starts at sample p·``lag``. The covariance of the result holds the signals' lagged
@@ -41,6 +42,3 @@ class PhaseDelay(nn.Module):
             return x
         length = x.shape[-1] - self.span + 1
         return torch.cat([x.narrow(-1, p * self.lag, length) for p in range(self.order)], -2)
-
-    def extra_repr(self) -> str:
-        return f"order={self.order}, lag={self.lag}"

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from numbers import Integral
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.types import Device
 
+from riemspd.nn.module import ManifoldModule
 from riemspd.signal import covariance, real_covariance, window_bounds
 from riemspd.signal.series import as_signals, counted_from
 
 Segment = tuple[int, int, int]
 
 
-class SegmentCov(nn.Module):
+class SegmentCov(ManifoldModule):
     """A covariance for each segment: ``(trials, bands, C, T)`` to ``(trials, segments, C, C)``.
 
     Args:
@@ -82,6 +83,3 @@ class SegmentCov(nn.Module):
             for band, count in enumerate(self.n_windows)
             for bounds in window_bounds(shape[3], count)
         ]
-
-    def extra_repr(self) -> str:
-        return f"{self.n_chans}, {self.n_segments} segments, center={self.center}"

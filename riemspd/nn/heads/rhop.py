@@ -54,7 +54,7 @@ def _freedom(count: Tensor) -> Tensor:
     return (count - 1).clamp(min=1)
 
 
-class GaussianSPD(nn.Module):
+class GaussianSPD(ManifoldModule):
     """The tokens' Gaussian as one matrix: ``(..., tokens, d)`` to ``(..., d + 1, d + 1)``.
 
     With mean μ and Σ = centred scatter / max(tokens − 1, 1) + εI, it is
@@ -95,9 +95,6 @@ class GaussianSPD(nn.Module):
         """The matrix in float64, from tokens that are zero where ``keep`` is false."""
         count = x.new_full((), x.shape[-2]) if keep is None else keep.sum(-2, keepdim=True)
         return _Gaussian(self.alpha, self.beta, self.eps)(x, widest(count))
-
-    def extra_repr(self) -> str:
-        return f"alpha={self.alpha}, beta={self.beta}, eps={self.eps}"
 
 
 class RHOP(ManifoldModule):

@@ -84,9 +84,6 @@ class BiMap(ManifoldModule):
         top, bottom = weight.split([self.in_features, extra], dim=-2)
         return top, linalg.sym(bottom.mT @ bottom)
 
-    def extra_repr(self) -> str:
-        return f"{self.in_features}, {self.out_features}, depthwise={self.depthwise}"
-
 
 class BiMapStack(ManifoldModule):
     """:class:`BiMap` then :class:`ReEig` for each step through ``dims``, at the cost of about one.
@@ -211,6 +208,3 @@ class TransposedBiMap(ManifoldModule):
         if self.offset is None:
             return linalg.add_identity(y, self.eps)
         return y + linalg.add_identity(weights.positive_definite(self.offset), self.eps)
-
-    def extra_repr(self) -> str:
-        return f"{self.in_features}, {self.out_features}, offset={self.offset is not None}"

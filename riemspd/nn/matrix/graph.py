@@ -115,9 +115,6 @@ class TimeFrequencyGraph(ManifoldModule):
         # Products with subnormal weights are many times slower, and add nothing.
         self.adjacency.copy_(adjacency.masked_fill(adjacency < 1e-30, 0))
 
-    def extra_repr(self) -> str:
-        return f"{self.n_nodes} nodes, {len(self.edges)} edges, bandwidth={self.bandwidth}"
-
 
 def _edges(
     coordinates: NDArray,

@@ -13,7 +13,7 @@ from riemspd.signal import shrink
 from riemspd.signal.series import refuse_flat
 
 
-class TraceNorm(nn.Module):
+class TraceNorm(ManifoldModule):
     """X / (tr X / n) + εI, which removes each matrix's unit: ``(..., n, n)`` to the same.
 
     Args:
@@ -37,9 +37,6 @@ class TraceNorm(nn.Module):
         refuse_flat(size[..., 0, 0])
         normalized = x / size
         return linalg.add_identity(normalized, self.epsilon) if self.epsilon else normalized
-
-    def extra_repr(self) -> str:
-        return f"epsilon={self.epsilon}"
 
 
 class Shrinkage(ManifoldModule):
@@ -85,11 +82,8 @@ class Shrinkage(ManifoldModule):
         x = as_symmetric(x, self.n_chans)
         return shrink(x, self.logit.to(x.dtype).sigmoid())
 
-    def extra_repr(self) -> str:
-        return f"{self.n_chans}, init_shrinkage={self.init_shrinkage}"
 
-
-class SPDDropout(nn.Module):
+class SPDDropout(ManifoldModule):
     """Drop whole channels in training, and stay positive definite: ``(..., n, n)`` to the same.
 
     A dropped channel's row and column become zero, but for ε(tr X / n) on the diagonal. Each
@@ -130,6 +124,3 @@ class SPDDropout(nn.Module):
         kept = x * (gains[..., None] * gains[..., None, :])
         linalg.diagonal(kept).add_(dropped * (self.epsilon * variances.mean(-1, keepdim=True)))
         return kept
-
-    def extra_repr(self) -> str:
-        return f"p={self.p}"

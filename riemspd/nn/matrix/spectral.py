@@ -3,14 +3,15 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.types import Device
 
 from riemspd import checks, linalg
 from riemspd.nn.inputs import as_matrices, check_range, is_square
+from riemspd.nn.module import ManifoldModule
 
 
-class ReEig(nn.Module):
+class ReEig(ManifoldModule):
     """U max(Λ, floor) Uᵀ for X = UΛUᵀ: ``(..., n, n)`` to the same. X may be singular.
 
     Args:
@@ -38,11 +39,8 @@ class ReEig(nn.Module):
         floor = self.threshold * linalg.mean_eigenvalue(x) if self.relative else self.threshold
         return linalg.rectify(x, floor)
 
-    def extra_repr(self) -> str:
-        return f"threshold={self.threshold}, relative={self.relative}"
 
-
-class LogEig(nn.Module):
+class LogEig(ManifoldModule):
     """The matrix logarithm of ``(..., n, n)``, as a vector or a matrix.
 
     Args:
@@ -73,11 +71,8 @@ class LogEig(nn.Module):
             return linalg.vech(log)
         return log.flatten(-2) if self.flatten else log
 
-    def extra_repr(self) -> str:
-        return f"upper={self.upper}, flatten={self.flatten}, floor={self.floor}"
 
-
-class ExpEig(nn.Module):
+class ExpEig(ManifoldModule):
     """The matrix exponential, ``(..., n, n)``: the inverse of the same :class:`LogEig`.
 
     Args:
@@ -113,9 +108,6 @@ class ExpEig(nn.Module):
                 )
             x = x.unflatten(-1, (n, n))
         return linalg.expm(x)
-
-    def extra_repr(self) -> str:
-        return f"upper={self.upper}, flatten={self.flatten}"
 
 
 def _holds_triangles(x: Tensor) -> bool:
