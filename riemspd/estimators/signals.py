@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from torch import Tensor
 
-from riemspd import signal
+from riemspd import linalg, signal
 from riemspd.estimators.inputs import open_trials
 from riemspd.estimators.layout import Layout
-from riemspd.nn.inputs import looks_like_matrices, widest
+from riemspd.nn.inputs import looks_like_matrices
 from riemspd.signal.series import in_chunks
 
 _ESTIMATORS = {"oas": signal.oas, "lwf": signal.ledoit_wolf, "scm": signal.covariance}
@@ -68,7 +68,7 @@ class Covariances(_SignalTransformer):
                 f"estimator must be one of {list(_ESTIMATORS)} or a function, got "
                 f"{self.estimator!r}."
             )
-        return in_chunks(lambda x: method(widest(x)), self._read(X)[0]).numpy(force=True)
+        return in_chunks(lambda x: method(linalg.widest(x)), self._read(X)[0]).numpy(force=True)
 
 
 class FilterBank(_SignalTransformer):

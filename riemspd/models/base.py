@@ -10,7 +10,7 @@ from torch.types import Device
 from riemspd import checks, linalg
 from riemspd.models.transparent import keep_leading_rows
 from riemspd.nn import BiMap
-from riemspd.nn.inputs import as_symmetric, check_sizes, refuse_matrices
+from riemspd.nn.inputs import as_matrices, check_sizes, real_dtype, refuse_matrices
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.scale import Scale
 from riemspd.signal import series
@@ -35,6 +35,7 @@ class Data(NamedTuple):
         covariances: whether the trials are matrices rather than signals.
         sfreq: the sampling rate in Hz, if it is known.
         band: where the signals' power lies, in cycles a sample, if it is known.
+        hermitian: whether the matrices are complex.
     """
 
     n_chans: int
@@ -43,6 +44,7 @@ class Data(NamedTuple):
     covariances: bool = False
     sfreq: float | None = None
     band: tuple[float, float] | None = None
+    hermitian: bool = False
 
     @property
     def lag(self) -> int:
@@ -81,6 +83,12 @@ class Model(ManifoldModule):
         check_sizes(n_chans=n_chans, n_outputs=n_outputs)
         if input_type not in ("raw", "cov"):
             raise ValueError(f'input_type must be "raw" or "cov", got {input_type!r}.')
+        self.hermitian = dtype is not None and dtype.is_complex
+        if self.hermitian and input_type != "cov":
+            raise TypeError(
+                f'dtype={dtype} is for Hermitian matrices, so it needs input_type="cov". '
+                "riemspd.signal.cross_spectrum makes such matrices."
+            )
         self.n_chans, self.n_outputs, self.input_type = n_chans, n_outputs, input_type
         self.scale = Scale(scale, device, dtype, n_chans=n_chans)
 
@@ -101,7 +109,9 @@ class Model(ManifoldModule):
     def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that the data determine, beside those that the user has ``given``."""
         found: dict[str, Any] = {"n_chans": data.n_chans, "n_outputs": data.n_outputs}
-        return found | {"input_type": "cov"} if data.covariances else found
+        if data.covariances:
+            found["input_type"] = "cov"
+        return found | {"dtype": torch.complex64} if data.hermitian else found
 
     @classmethod
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
@@ -235,7 +245,7 @@ class Model(ManifoldModule):
     def _variances(self, x: Tensor) -> Tensor:
         """Each channel's variance in each trial of an input, ``(trials, ..., C)``."""
         if self.input_type == "cov":
-            return linalg.diagonal(x).real.clone()
+            return linalg.diagonal(x).clone()
         return series.in_chunks(
             lambda chunk: series.center(chunk).square().mean(-1), series.as_signals(x)
         )
@@ -244,13 +254,22 @@ class Model(ManifoldModule):
         """``x`` as the signals or covariances that the model was built for."""
         x = linalg.as_tensor(x)
         if self.input_type == "cov":
-            return as_symmetric(x, self.n_chans, name='x, with input_type="cov",')
+            x = self._matrices(x, 'x, with input_type="cov",')
+            linalg.check_symmetric(x)
+            return x
         if x.ndim < 2 or x.shape[-2] != self.n_chans:
             raise ValueError(
                 f"Expected x shaped (trials, {self.n_chans}, samples), got {tuple(x.shape)}."
             )
         refuse_matrices(x, 'For covariances, build the model with input_type="cov".')
         return x
+
+    def _matrices(self, x: linalg.TensorLike, name: str, stack: int | None = None) -> Tensor:
+        """``x`` as matrices of the model's size, and complex just if the model is."""
+        x = as_matrices(x, self.n_chans, stack=stack, name=name)
+        if x.is_complex() and not self.hermitian:
+            raise TypeError("x is complex, so build the model with dtype=torch.complex64.")
+        return x + 0j if self.hermitian and not x.is_complex() else x
 
     def _signals(self, x: Tensor, min_samples: int) -> Tensor:
         """What :meth:`prepare` is for a model that learns filters: centred signals with no unit."""
@@ -261,7 +280,7 @@ class Model(ManifoldModule):
 
 def squared_unit(scale: Scale, x: Tensor) -> Tensor:
     """What ``scale`` divides each entry of the covariances x by."""
-    unit = torch.atleast_1d(scale.unit(linalg.diagonal(x).real))
+    unit = scale.unit(linalg.diagonal(x))
     return unit.outer(unit)
 
 
@@ -275,6 +294,7 @@ def classifier(
     in_features: int, hidden: int | None, n_outputs: int, device: Device, dtype: torch.dtype | None
 ) -> nn.Module:
     """A linear layer, after two ReLU layers of width ``hidden`` if that is given."""
+    dtype = real_dtype(dtype)
     if hidden is None:
         return nn.Linear(in_features, n_outputs, device=device, dtype=dtype)
     return nn.Sequential(

@@ -12,8 +12,7 @@ from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import InputType, classifier, squared_unit
 from riemspd.models.segmented import SegmentedModel
 from riemspd.nn.frontends.segments import Segment
-from riemspd.nn.inputs import as_matrices, as_sizes, check_range, check_sizes, widest
-from riemspd.nn.module import unchanged_on_error
+from riemspd.nn.inputs import as_sizes, check_range, check_sizes, real_dtype
 from riemspd.nn.norms.distributed import mean_over_ranks
 from riemspd.signal import shrink
 from riemspd.signal.series import counted_from
@@ -115,7 +114,7 @@ class GraphCSPNet(SegmentedModel):
                 f"Expected graph to be a TimeFrequencyGraph with {self.n_nodes} nodes, one for "
                 f"each segment, got {graph!r}."
             )
-        self.graph = graph.to(device=device, dtype=dtype)
+        self.graph = graph.to(device=device, dtype=real_dtype(dtype))
 
         n = self.dims[-1]
         self.bimaps = nn.BiMapStack(
@@ -160,7 +159,7 @@ class GraphCSPNet(SegmentedModel):
     def forward_covariances(self, nodes: Tensor) -> Tensor:
         """Logits from the output of :meth:`covariances`."""
         self._check_graph()
-        nodes = as_matrices(nodes, self.n_chans, stack=self.n_nodes, name="nodes")
+        nodes = self._matrices(nodes, "nodes", self.n_nodes)
         return self.head(self.graph(self.scale.covariances(nodes)))
 
     @checks.checked
@@ -174,21 +173,22 @@ class GraphCSPNet(SegmentedModel):
     @checks.checked
     @torch.no_grad()
     def _fit(self, chunks: Iterable[Tensor], keep_scale: bool) -> Self:
-        total = widest(self.graph.adjacency.new_zeros(self.n_nodes, self.n_chans, self.n_chans))
+        total = linalg.widest(
+            self.graph.adjacency.new_zeros(self.n_nodes, self.n_chans, self.n_chans)
+        )
         found, count = [], 0
         for chunk in chunks:
             with counted_from(count):
                 nodes = self._nodes(linalg.as_tensor(chunk).to(total.device))
-            total += nodes.sum(0)
+            total = total + nodes.sum(0)
             found.append(linalg.diagonal(nodes).clone())
             count += len(nodes)
         means, variances = mean_over_ranks(total, count), torch.cat(found)
         checks.refuse(means.isnan(), "training_signals is empty. Pass the training trials.")
-        with unchanged_on_error(self):
-            if not keep_scale:
-                self.scale.fit_variances(variances)
-            unit = torch.atleast_1d(self.scale.unit(variances)).to(means)
-            self.graph.fit(self._regularize(means / unit.outer(unit)))
+        if not keep_scale:
+            self.scale.fit_variances(variances)
+        unit = self.scale.unit(variances).to(means)
+        self.graph.fit(self._regularize(means / unit.outer(unit)))
         return self
 
     def _regularize(self, nodes: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from riemspd import linalg, nn
 from riemspd.models.base import Data, Model
-from riemspd.nn.inputs import as_matrices, refuse_matrices
+from riemspd.nn.inputs import refuse_matrices
 
 
 class SegmentedModel(Model):
@@ -42,7 +42,7 @@ class SegmentedModel(Model):
         """The covariance of each node, in squared signal units."""
         if self.input_type == "cov":
             name = 'x, with input_type="cov" and a matrix for each band and window,'
-            x = as_matrices(x, self.n_chans, stack=self.cov.n_segments, name=name)
+            x = self._matrices(x, name, self.cov.n_segments)
             linalg.check_symmetric(x)
             return x
         x = linalg.as_tensor(x)

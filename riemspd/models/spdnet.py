@@ -9,7 +9,7 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, InputType, Model
+from riemspd.models.base import Data, InputType, Model, classifier
 from riemspd.nn.inputs import as_sizes, cast_like, check_range
 from riemspd.signal import covariance, ledoit_wolf, oas, shrink
 
@@ -61,10 +61,8 @@ class SPDNet(Model):
         self.bimaps = nn.BiMapStack(
             dims, threshold=threshold, rectify_last=False, device=device, dtype=dtype
         )
-        self.tangent = nn.TangentSpace(dims[-1], metric, floor=threshold, upper=upper)
-        self.classifier = torch.nn.Linear(
-            self.tangent.out_features, n_outputs, device=device, dtype=dtype
-        )
+        self.tangent = nn.TangentSpace(dims[-1], metric, floor=threshold, upper=upper, dtype=dtype)
+        self.classifier = classifier(self.tangent.out_features, None, n_outputs, device, dtype)
 
     @classmethod
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
@@ -74,7 +72,7 @@ class SPDNet(Model):
     def prepare(self, x: Tensor) -> Tensor:
         x = self._input(x)
         x = self.scale.covariances(x) if self.cov is None else scaled(self.cov, x, self.scale)
-        return cast_like(shrink(x, self.shrinkage) if self.shrinkage else x, self.classifier.weight)
+        return cast_like(shrink(x, self.shrinkage), self.last_layer.weight)
 
     def _embed(self, z: Tensor) -> Tensor:
         return self.tangent(self.bimaps(z))

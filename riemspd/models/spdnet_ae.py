@@ -10,7 +10,7 @@ from torch.types import Device
 
 from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, InputType, Model, squared_unit
+from riemspd.models.base import Data, InputType, Model, classifier, squared_unit
 from riemspd.models.spdnet import scaled
 from riemspd.nn.inputs import as_matrices, as_sizes, cast_like, is_square, looks_like_matrices
 from riemspd.nn.norms.distributed import with_zero_gradients
@@ -91,11 +91,9 @@ class SPDNetAE(Model):
             self.decoder.append(nn.TransposedBiMap(n, m, eps, offset, device, dtype))
             self.decoder.append(nn.ReEig(threshold, relative=False))
         self.target_floor = nn.ReEig(threshold)
-        self.logarithm = nn.TangentSpace(dims[-1], "LEM", floor=threshold, upper=upper)
+        self.logarithm = nn.TangentSpace(dims[-1], "LEM", floor=threshold, upper=upper, dtype=dtype)
         self.dropout = torch.nn.Dropout(drop_prob)
-        self.classifier = torch.nn.Linear(
-            self.logarithm.out_features, n_outputs, device=device, dtype=dtype
-        )
+        self.classifier = classifier(self.logarithm.out_features, None, n_outputs, device, dtype)
 
     @classmethod
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
@@ -109,9 +107,9 @@ class SPDNetAE(Model):
     def prepare(self, x: Tensor) -> Tensor:
         x = self._input(x)
         if self.input_type == "cov":
-            return cast_like(self.scale.covariances(x), self.classifier.weight)
+            return cast_like(self.scale.covariances(x), self.last_layer.weight)
         cov, normalize, _ = self.cov_frontend
-        return cast_like(normalize(cov(x)), self.classifier.weight)
+        return cast_like(normalize(cov(x)), self.last_layer.weight)
 
     @checks.checked
     @linalg.full_precision
@@ -151,7 +149,7 @@ class SPDNetAE(Model):
         if reduction not in ("mean", "sum", "none"):
             raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}.')
         result = as_matrices(S_recon, self.n_chans, name="S_recon")
-        target = as_matrices(S_in, self.n_chans, like=result, name="S_in").detach()
+        target = cast_like(self._matrices(S_in, "S_in"), result).detach()
         if self.input_type == "cov":
             unit = squared_unit(self.scale, target)
             target, result = target / unit, result / unit
@@ -175,8 +173,10 @@ class SPDNetAE(Model):
 
     def _in_unit(self, matrices: Tensor, x: Tensor | None = None) -> Tensor:
         """Undo the scaling of covariances; before any training, by the batch ``x`` at hand."""
-        if self.input_type == "raw" or (x is None and not self.scale.fitted):
+        if self.input_type == "raw":
             return matrices
-        if x is None or self.scale.fitted:
-            return matrices * self.scale.amplitude.square()
-        return matrices * self.scale.unit(linalg.diagonal(linalg.as_tensor(x))).square()
+        # Without x, matrices of zeros leave the stored unit, or 1 if there is none.
+        return matrices * squared_unit(
+            self.scale,
+            matrices.new_zeros(matrices.shape[-2:]) if x is None else linalg.as_tensor(x),
+        )

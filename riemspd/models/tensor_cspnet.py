@@ -82,14 +82,14 @@ class TensorCSPNet(SegmentedModel):
             n, metric, momentum, variance=False, n_iter=1, device=device, dtype=dtype
         )
         self.logarithm = nn.LogEig(upper=False, floor=1e-4)
-        self.conv = torch.nn.Linear(n_nodes * n * n, tcn_channels, device=device, dtype=dtype)
+        self.conv = classifier(n_nodes * n * n, None, tcn_channels, device, dtype)
         hidden = tcn_channels if use_mlp else None
         self.classifier = classifier(tcn_channels, hidden, n_outputs, device, dtype)
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         nodes = self.scale.covariances(self._nodes(x))
-        return cast_like(shrink(nodes, self.shrinkage), self.conv.weight)
+        return cast_like(shrink(nodes, self.shrinkage), self.last_layer.weight)
 
     def _embed(self, z: Tensor) -> Tensor:
         return self.conv(self.logarithm(self.norm(self.bimaps(z))).flatten(-2))

@@ -10,6 +10,8 @@ from torch import Tensor
 from riemspd import checks, linalg
 
 _NEARLY_SYMMETRIC = 0.25  # asymmetry over spread; for signals that ratio is about √2
+_SINGLE, _DOUBLE = (torch.float32, torch.complex64), (torch.float64, torch.complex128)
+_PRECISIONS = {dtype: pair for pair in (_SINGLE, _DOUBLE) for dtype in pair}
 
 
 def check_sizes(**sizes: int) -> None:
@@ -41,7 +43,7 @@ def as_matrices(
     like: Tensor | None = None,
     name: str = "x",
 ) -> Tensor:
-    """Return ``x`` as real square matrices, or state the shape that was expected.
+    """Return ``x`` as square matrices, or state the shape that was expected.
 
     Args:
         x: the input.
@@ -51,8 +53,6 @@ def as_matrices(
         name: what to call ``x`` in an error.
     """
     x = linalg.as_tensor(x)
-    if x.is_complex():
-        raise TypeError(f"{name} must be real, got {x.dtype}. See signal.real_covariance.")
     n = size or (x.shape[-1] if x.ndim else 0)
     expected = (n, n) if stack is None else (stack, n, n)
     if x.shape[-len(expected) :] != expected:
@@ -71,18 +71,18 @@ def as_symmetric(
 
 
 def cast_like(x: Tensor, weight: Tensor) -> Tensor:
-    """``x`` in the precision of ``weight``, which must be at least float32."""
-    if weight.dtype not in (torch.float32, torch.float64):
+    """``x`` in the precision of ``weight``, which must be at least float32. Complex x stays so."""
+    if weight.dtype not in _PRECISIONS:
         raise TypeError(
             f"The module is in {weight.dtype}, too coarse for positive definite matrices. Keep it "
             "in float32, and use torch.autocast for the layers around it."
         )
-    return x if x.dtype == weight.dtype else x.to(weight.dtype)
+    return x if x.dtype == weight.dtype else x.to(_PRECISIONS[weight.dtype][x.is_complex()])
 
 
-def widest(x: Tensor) -> Tensor:
-    """``x`` in the highest precision that its device has."""
-    return x.float() if x.is_mps else x.double()
+def real_dtype(dtype: torch.dtype | None) -> torch.dtype | None:
+    """The dtype of the real weights in a module of this dtype, which may be complex."""
+    return None if dtype is None else dtype.to_real()
 
 
 def as_mask(mask: linalg.TensorLike, device: torch.device) -> Tensor:

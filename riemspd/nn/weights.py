@@ -1,15 +1,12 @@
 """Weights on manifolds: making them, and noticing when an optimiser has moved them off."""
 
-from typing import NoReturn
-
 import torch
 from geoopt import ManifoldParameter
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.manifolds import SPD, Stiefel
-from riemspd.nn.inputs import widest
 
 # Above float32 rounding and finite-difference steps, below one step of a plain optimiser.
 _ORTHONORMAL = 5e-5
@@ -45,20 +42,27 @@ def reset_to_identity(weight: Tensor, factor: float = 1) -> None:
     linalg.diagonal(weight.zero_()).fill_(factor)
 
 
-@linalg.uncompiled
 def orthonormal(weight: Tensor) -> Tensor:
-    """``weight``, after checking that a manifold parameter's columns are still orthonormal."""
-    if isinstance(weight, ManifoldParameter) and not weight.is_meta:
-        columns = widest(weight.detach())  # a float32 product may run in TensorFloat-32
-        gram = columns.mT @ columns
-        linalg.diagonal(gram).sub_(1)
-        error = linalg.peek(gram.abs_().max()).item()
-        if not error <= _ORTHONORMAL:
-            _off_manifold(f"its columns are {error:.1e} away from orthonormal")
+    """``weight``, after checking that a parameter's columns are still orthonormal."""
+    if isinstance(weight, torch.nn.Parameter):
+        _check_orthonormal(weight.detach())
     return weight
 
 
-@linalg.uncompiled
+@linalg.opaque
+def _check_orthonormal(weight: Tensor) -> tuple[()]:
+    errors = linalg.add_identity(linalg.matmul(weight.mH, weight), -1.0).abs()
+    if not linalg.extent(errors)[1] <= _ORTHONORMAL:
+        checks.refuse(
+            ~(errors <= _ORTHONORMAL),
+            off_manifold("its columns are not orthonormal"),
+            lambda: ValueError(
+                off_manifold(f"its columns are {errors.max():.1e} away from orthonormal")
+            ),
+        )
+    return ()
+
+
 def positive_definite(weight: Tensor) -> Tensor:
     """The symmetric part of ``weight``, after checking that it is still positive definite.
 
@@ -66,17 +70,15 @@ def positive_definite(weight: Tensor) -> Tensor:
     steps out of the cone.
     """
     point = linalg.sym(weight)
-    if isinstance(weight, ManifoldParameter) and not weight.is_meta:
-        try:
-            linalg.cholesky(point.detach())
-        except ValueError:
-            _off_manifold("it is not positive definite")
+    if isinstance(weight, torch.nn.Parameter):
+        checks.refuse(linalg.indefinite(point), off_manifold("it is not positive definite"))
     return point
 
 
-def _off_manifold(reason: str) -> NoReturn:
-    raise ValueError(
+def off_manifold(reason: str) -> str:
+    """The text of the error for a weight that is no longer on its manifold."""
+    return (
         f"A weight has left its manifold: {reason}. Train with riemspd.optim.RiemannianAdam or "
         "RiemannianSGD rather than an optimiser from torch.optim. After averaging or rounding "
         "weights (SWA, EMA, half precision), call riemspd.optim.project_(model)."
-    ) from None
+    )

@@ -139,6 +139,6 @@ def _circular_scatter(x: Tensor, filters: Tensor) -> Tensor:
     def run(chunk: Tensor) -> Tensor:
         spectra = torch.view_as_real(torch.fft.rfft(chunk)).flatten(-2)
         weighted = (spectra[:, None] * weights).flatten(1, 2)
-        return (weighted @ spectra.mT).unflatten(1, (len(filters), -1))
+        return linalg.matmul(weighted, spectra.mT).unflatten(1, (len(filters), -1))
 
     return in_chunks(run, x, growth=len(filters))

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.signal.series import as_signals, check_finite
 
 _ORDER = 4
@@ -41,7 +41,6 @@ def band_filters(sfreq: float, bands: ArrayLike) -> list[NDArray]:
     return [butter(_ORDER, band, "bandpass", fs=sfreq, output="sos") for band in edges]
 
 
-@linalg.uncompiled
 def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
     """Band-pass signals in each band: ``(..., C, T)`` to ``(..., len(bands), C, T)``.
 
@@ -63,7 +62,8 @@ def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("filter_bank is not differentiable: pass x.detach().")
     filters = band_filters(sfreq, bands)
-    check_finite(x.sum(-1))
+    with checks.immediately():
+        check_finite(x.sum(-1))
 
     *leading, n_chans, n_times = x.shape
     trials = x.numpy(force=True).reshape(-1, n_chans, n_times)

@@ -170,7 +170,7 @@ def test_eegspdnet_drops_out_in_training_only(x):
 
 def test_phase_spdnet_is_spdnet_on_delayed_copies(x):
     model, plain = build(PhaseSPDNet), SPDNet(12, 2, 6)
-    plain.load_state_dict(model.state_dict())
+    plain.load_state_dict(model.state_dict(), strict=False)
     assert torch.equal(model(x), plain(torch.cat([x[..., :-2], x[..., 2:]], 1)))
     with pytest.raises(ValueError, match='input_type="raw"'):
         build(PhaseSPDNet, input_type="cov")

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.nn.inputs import cast_like, check_sizes
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.moments import FeatureBatchNorm
-from riemspd.signal import window_bounds, windows
+from riemspd.signal import windows
 from riemspd.signal.convolution import convolve_and_reduce
 from riemspd.signal.covariances import average, scatter
 from riemspd.signal.series import as_trials, center
@@ -91,6 +91,7 @@ class SpatioTemporalCov(ManifoldModule):
         for mixing in self.spatial.unbind(-1):
             mixing.copy_(_random_rotation(mixing))
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor, projection: Tensor | None = None) -> Tensor:
         """The covariances S, or WᵀSW for a ``projection`` W, which is cheaper than S."""
@@ -138,13 +139,14 @@ class ChannelwiseFilterCov(ManifoldModule):
         # The same filters on every channel, or coherent channels would seem unrelated.
         self.temporal.copy_(_impulse_then_random(self.temporal[0], 1))
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor, projection: Tensor | None = None) -> Tensor:
         """The covariances S, or WᵀSW for a ``projection`` W, which is cheaper than S."""
         x = as_trials(x, self.n_chans, self.min_samples)
         n_chans, n_filters, _ = self.temporal.shape
         if projection is None:
-            projection = torch.eye(n_chans * n_filters).to(self.temporal)
+            projection = torch.diag(self.temporal.new_ones(n_chans * n_filters))
         kernel = projection.unflatten(0, (n_chans, n_filters)).mT @ self.temporal
         return _filtered_covariance(x, kernel.transpose(0, 1))
 
@@ -193,6 +195,7 @@ class WindowedConvCov(ManifoldModule):
         self.temporal.normal_(std=_SIDE_GAIN / math.sqrt(n_chans * taps))
         self.temporal[..., (taps - 1) // 2] += _random_rotation(self.temporal[..., 0])
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         x = cast_like(center(as_trials(x, self.n_chans, self.min_samples)), self.spatial)
@@ -200,7 +203,9 @@ class WindowedConvCov(ManifoldModule):
         packed = convolve_and_reduce(x, spatial.mT @ self.temporal, self._window_moments)
 
         length = x.shape[-1] - self.temporal.shape[-1] + 1
-        counts = x.new_tensor([[b - a] for a, b in window_bounds(length, self.n_windows)])
+        # As window_bounds, but made on the device.
+        edges = torch.arange(self.n_windows + 1, device=x.device) * length // self.n_windows
+        counts = edges.diff()[:, None].to(x.dtype)
         covariances, means = average(packed[..., 1:, :], counts[..., None]), packed[..., 0, :]
         gain = self._temporal_gain(means, linalg.diagonal(covariances), counts / length)
         return covariances * gain.outer(gain)

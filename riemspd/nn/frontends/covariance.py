@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.nn.module import ManifoldModule
 from riemspd.signal import covariance
 
@@ -41,6 +41,7 @@ class CovLayer(ManifoldModule):
         self.device = None if device is None or torch.device(device).type == "meta" else device
         self.dtype = dtype
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         return self.method(linalg.as_tensor(x)).to(device=self.device, dtype=self.dtype)

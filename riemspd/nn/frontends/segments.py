@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
+from riemspd import checks
 from riemspd.nn.module import ManifoldModule
 from riemspd.signal import covariance, real_covariance, window_bounds
 from riemspd.signal.series import as_signals, counted_from
@@ -42,6 +43,7 @@ class SegmentCov(ManifoldModule):
         self.segments = None if segments is None else [self._checked(item) for item in segments]
         self.n_segments = sum(n_windows) if segments is None else len(segments)
 
+    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
         x = as_signals(x)
         method = covariance if self.center else real_covariance

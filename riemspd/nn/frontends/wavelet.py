@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.nn.inputs import cast_like
 from riemspd.nn.module import ManifoldModule
 from riemspd.signal.convolution import band_covariances
@@ -74,6 +74,7 @@ class WaveletCov(ManifoldModule):
         phase = 2 * math.pi * centers * t
         return torch.stack([envelope * phase.cos(), envelope * phase.sin()], 1)
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         x = cast_like(center(as_trials(x, None, self.min_samples)), self.log2_center)

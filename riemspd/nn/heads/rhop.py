@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.manifolds import SPD, Metric
-from riemspd.nn.inputs import as_mask, check_range, check_sizes, widest
+from riemspd.nn.inputs import as_mask, check_range, check_sizes
 from riemspd.nn.module import ManifoldModule
 
 
@@ -24,13 +24,12 @@ class _Gaussian(linalg.Operation):
     eps: float
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        x, count = widest(inputs[0]), inputs[1]
+        x, count = linalg.widest(inputs[0]), inputs[1]
         mean = x.sum(-2, keepdim=True) / count
-        if not linalg.finite(mean):
-            raise ValueError(
-                "The tokens have a NaN or infinite value in the sequence at index "
-                f"{linalg.first_index(~mean.isfinite())[:-2]}. If it is padding, pass a mask."
-            )
+        _refuse_sequences(
+            ~mean[..., 0, :].sum(-1).isfinite(),
+            "The tokens have a NaN or infinite value in {}. If it is padding, pass a mask.",
+        )
         # Centring the sums loses no more than adding βμμᵀ does.
         covariance = (x.mT @ x).sub_((mean.mT * mean).mul_(count)).div_(_freedom(count))
         linalg.diagonal(covariance).add_(self.eps)
@@ -48,6 +47,14 @@ class _Gaussian(linalg.Operation):
 
     def reference(self, *inputs: Tensor) -> Tensor:
         return self.forward(False, *inputs)[0]
+
+
+def _refuse_sequences(failed: Tensor, message: str) -> None:
+    checks.refuse(
+        failed,
+        message.format("a sequence"),
+        lambda: ValueError(message.format(f"the sequence at index {linalg.first_index(failed)}")),
+    )
 
 
 def _freedom(count: Tensor) -> Tensor:
@@ -86,6 +93,7 @@ class GaussianSPD(ManifoldModule):
         check_range("eps", eps)
         self.alpha, self.beta, self.eps = alpha, beta, eps
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor, mask: linalg.TensorLike | None = None) -> Tensor:
         x, keep = _tokens(x, mask)
@@ -94,7 +102,7 @@ class GaussianSPD(ManifoldModule):
     def embed(self, x: Tensor, keep: Tensor | None) -> Tensor:
         """The matrix in float64, from tokens that are zero where ``keep`` is false."""
         count = x.new_full((), x.shape[-2]) if keep is None else keep.sum(-2, keepdim=True)
-        return _Gaussian(self.alpha, self.beta, self.eps)(x, widest(count))
+        return _Gaussian(self.alpha, self.beta, self.eps)(x, linalg.widest(count))
 
 
 class RHOP(ManifoldModule):
@@ -138,6 +146,7 @@ class RHOP(ManifoldModule):
         length = (reduced_dim + 1) * (reduced_dim + 2) // 2
         self.expand = nn.Linear(length, in_features, device=device, dtype=dtype)
 
+    @checks.checked
     @linalg.full_precision
     def forward(
         self, X: Tensor, cls_token: Tensor | None = None, mask: linalg.TensorLike | None = None
@@ -168,11 +177,10 @@ def _tokens(
     keep = as_mask(mask, x.device)
     if keep.shape != x.shape[:-1]:
         raise ValueError(f"Expected mask shaped {tuple(x.shape[:-1])}, got {tuple(keep.shape)}.")
-    if linalg.anywhere(~keep.any(-1)):
-        raise ValueError(
-            f"mask leaves no token in the sequence at index {linalg.first_index(~keep.any(-1))}. "
-            "It must be True for real tokens and False for padding."
-        )
+    _refuse_sequences(
+        ~keep.any(-1),
+        "mask leaves no token in {}. It must be True for real tokens and False for padding.",
+    )
     return torch.where(keep[..., None], x, 0), keep[..., None]
 
 

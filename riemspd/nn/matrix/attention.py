@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.manifolds import SPD, Metric
 from riemspd.nn.inputs import as_mask, as_matrices
 from riemspd.nn.matrix.bimap import BiMap
@@ -50,6 +50,7 @@ class SPDAttention(ManifoldModule):
             BiMap(in_features, out_features, device=device, dtype=dtype) for _ in range(3)
         )
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor, mask: linalg.TensorLike | None = None) -> Tensor:
         x = as_matrices(x, self.in_features, like=self.query.weight)
@@ -77,11 +78,12 @@ def _pairwise(mask: Tensor, shape: torch.Size) -> Tensor:
     ):
         raise ValueError(f"Expected mask shaped {tuple(shape)} or {full}, got {tuple(mask.shape)}.")
     blind = ~allowed.any(-1)
-    if linalg.anywhere(blind):
-        raise ValueError(
-            f"mask hides every key from the query at index {linalg.first_index(blind)}. It must "
-            "be True for the keys to attend to."
-        )
+    message = "mask hides every key from {}. It must be True for the keys to attend to."
+    checks.refuse(
+        blind,
+        message.format("a query"),
+        lambda: ValueError(message.format(f"the query at index {linalg.first_index(blind)}")),
+    )
     return allowed
 
 
@@ -89,7 +91,7 @@ def _fill_padding(x: Tensor, used: Tensor) -> Tensor:
     """Replace unused items that are zeros or NaN by the average of the used ones."""
     used = used[..., None, None]
     blank = ~(used | (linalg.mean_eigenvalue(x) > 0))
-    if not linalg.anywhere(blank):
+    if not checks.maybe(blank):
         return x
     average = torch.where(used, x, 0).sum(-3, keepdim=True) / used.sum(-3, keepdim=True)
     return torch.where(blank, average, x)

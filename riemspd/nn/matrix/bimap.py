@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.manifolds import SPD
 from riemspd.nn import weights
 from riemspd.nn.inputs import as_matrices, as_sizes, check_range, check_sizes
@@ -22,6 +22,7 @@ class BiMap(ManifoldModule):
 
     To grow, X is first padded with an identity block and W is a rotation. Train it with
     :class:`riemspd.optim.RiemannianAdam`: a weight that is no longer orthonormal is an error.
+    X may be complex Hermitian. With a complex ``dtype`` W is complex too, and the layer is WᴴXW.
 
     Args:
         in_features: the input's size.
@@ -55,6 +56,7 @@ class BiMap(ManifoldModule):
     def reset_parameters(self) -> None:
         weights.reset_orthonormal(self.weight)
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         x = self.checked(x)
@@ -82,7 +84,7 @@ class BiMap(ManifoldModule):
         if extra <= 0:
             return weight, None
         top, bottom = weight.split([self.in_features, extra], dim=-2)
-        return top, linalg.sym(bottom.mT @ bottom)
+        return top, linalg.gram(bottom.mH)
 
 
 class BiMapStack(ManifoldModule):
@@ -125,6 +127,7 @@ class BiMapStack(ManifoldModule):
         )
         self.reeig = ReEig(threshold, relative)
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         bimaps: list[BiMap] = list(self.bimaps)  # type: ignore[arg-type]
@@ -145,9 +148,9 @@ def _folded(bimaps: list[BiMap], x: Tensor) -> Tensor:
     total, constant = bimaps[0].split()
     for bimap in bimaps[1:]:
         weight, padding = bimap.split()
-        total = total @ weight
+        total = linalg.matmul(total, weight)
         if constant is not None:
-            constant = linalg.sym(weight.mT @ constant @ weight)
+            constant = linalg.congruence(weight, constant, check=False)
         if padding is not None:
             constant = padding if constant is None else constant + padding
     y = linalg.congruence(total, x)
@@ -200,11 +203,12 @@ class TransposedBiMap(ManifoldModule):
         if self.offset is not None:
             weights.reset_to_identity(self.offset, 0.1)
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, z: Tensor) -> Tensor:
         z = as_matrices(z, self.in_features, like=self.weight, name="Z")
         weight = weights.orthonormal(self.weight)
-        y = linalg.congruence(weight.mT if self.out_features >= self.in_features else weight, z)
+        y = linalg.congruence(weight.mH if self.out_features >= self.in_features else weight, z)
         if self.offset is None:
             return linalg.add_identity(y, self.eps)
         return y + linalg.add_identity(weights.positive_definite(self.offset), self.eps)

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.manifolds import SPD, Metric
-from riemspd.nn.inputs import as_matrices, widest
+from riemspd.nn.inputs import as_matrices, real_dtype
 from riemspd.nn.matrix.bimap import BiMap
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.distributed import mean_over_ranks
@@ -64,7 +64,7 @@ class TimeFrequencyGraph(ManifoldModule):
         )
         self.n_nodes, self.bandwidth = len(self.coordinates), bandwidth
         self.manifold = SPD(metric)
-        adjacency = torch.empty(self.n_nodes, self.n_nodes, device=device, dtype=dtype)
+        adjacency = torch.empty(self.n_nodes, self.n_nodes, device=device, dtype=real_dtype(dtype))
         self.register_buffer("adjacency", adjacency)
         # Not a bool, on which weight averaging would fail.
         self.register_buffer("is_fitted", adjacency.new_empty((), dtype=torch.int64))
@@ -72,9 +72,10 @@ class TimeFrequencyGraph(ManifoldModule):
 
     def reset_parameters(self) -> None:
         """Give every edge the weight 1."""
-        self._set_weights(self.adjacency.new_ones(len(self.edges)))
+        self.adjacency.copy_(self._adjacency(self.adjacency.new_ones(len(self.edges))))
         self.is_fitted.fill_(False)
 
+    @checks.checked
     @torch.no_grad()
     def fit(self, nodes: linalg.TensorLike) -> Self:
         """Weight the edges from training data ``(trials, nodes, n, n)`` or its mean over trials.
@@ -86,34 +87,34 @@ class TimeFrequencyGraph(ManifoldModule):
         if means.ndim > 3:
             trials = means.flatten(0, -4)
             means = mean_over_ranks(trials.sum(0).to(self.adjacency.device), len(trials))
-            if linalg.anywhere(means.isnan()):
-                raise ValueError("nodes is empty. Pass the training trials.")
+            checks.refuse(means.isnan(), "nodes is empty. Pass the training trials.")
         means = means.to(self.adjacency.device)
-        if linalg.not_definite(means) is not None:  # a small ridge may need more digits
-            means = widest(means)
+        if checks.maybe(linalg.indefinite(means)):  # a small ridge may need more digits
+            means = linalg.widest(means)
         linalg.cholesky(means)  # names a singular node by its own index, not by an edge's
         first, second = torch.from_numpy(self.edges).unbind(-1)
         distances = self.manifold.dist2(means[first], means[second])
-        self._set_weights(torch.exp(-distances / self.bandwidth))
-        self.is_fitted.fill_(True)
+        checks.write(self.adjacency, self._adjacency(torch.exp(-distances / self.bandwidth)))
+        checks.write(self.is_fitted, torch.ones_like(self.is_fitted))
         return self
 
+    @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         x = as_matrices(x, stack=self.n_nodes, like=self.adjacency)
-        if not linalg.finite(x):
+        if checks.maybe(~x.detach().sum().isfinite()):
             linalg.check_symmetric(x)  # names the node before its NaN spreads to the neighbours
         # A plain matmul would copy x to fold its trials into one product.
         flat = x.reshape(-1, self.n_nodes, x.shape[-1] ** 2)
-        return torch.bmm(self.adjacency.expand(len(flat), -1, -1), flat).view(x.shape)
+        return linalg.matmul(self.adjacency.expand(len(flat), -1, -1), flat).view(x.shape)
 
-    def _set_weights(self, weights: Tensor) -> None:
+    def _adjacency(self, weights: Tensor) -> Tensor:
         first, second = torch.from_numpy(self.edges).unbind(-1)
         adjacency = torch.eye(self.n_nodes, device=weights.device, dtype=weights.dtype)
         adjacency[first, second] = adjacency[second, first] = weights
         adjacency /= adjacency.sum(-1, keepdim=True)
         # Products with subnormal weights are many times slower, and add nothing.
-        self.adjacency.copy_(adjacency.masked_fill(adjacency < 1e-30, 0))
+        return adjacency.masked_fill(adjacency < 1e-30, 0)
 
 
 def _edges(
@@ -167,7 +168,7 @@ class GraphBiMap(BiMap):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_features, out_features, graph.n_nodes, relative, device, dtype)
-        self.graph = graph.to(device=device, dtype=dtype)
+        self.graph = graph.to(device=device, dtype=real_dtype(dtype))
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(self.graph(x))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
-from riemspd.nn.inputs import as_symmetric, check_range, check_sizes
+from riemspd import checks, linalg
+from riemspd.nn.inputs import as_symmetric, check_range, check_sizes, real_dtype
 from riemspd.nn.module import ManifoldModule
 from riemspd.signal import shrink
 from riemspd.signal.series import refuse_flat
@@ -31,6 +31,7 @@ class TraceNorm(ManifoldModule):
         check_range("epsilon", epsilon)
         self.epsilon = epsilon
 
+    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
         x = as_symmetric(x)
         size = linalg.mean_eigenvalue(x)
@@ -68,7 +69,7 @@ class Shrinkage(ManifoldModule):
         check_sizes(n_chans=n_chans)
         check_range("init_shrinkage", init_shrinkage, low=-math.inf)
         self.n_chans, self.init_shrinkage = n_chans, init_shrinkage
-        logit = torch.empty((), device=device, dtype=dtype)
+        logit = torch.empty((), device=device, dtype=real_dtype(dtype))
         if learnable:
             self.logit = nn.Parameter(logit)
         else:
@@ -78,9 +79,10 @@ class Shrinkage(ManifoldModule):
     def reset_parameters(self) -> None:
         nn.init.constant_(self.logit, self.init_shrinkage)
 
+    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
         x = as_symmetric(x, self.n_chans)
-        return shrink(x, self.logit.to(x.dtype).sigmoid())
+        return shrink(x, self.logit.to(x.real.dtype).sigmoid())
 
 
 class SPDDropout(ManifoldModule):
@@ -113,6 +115,7 @@ class SPDDropout(ManifoldModule):
             raise ValueError(f"epsilon must be positive, got {epsilon!r}.")
         self.p, self.use_scaling, self.epsilon = p, use_scaling, epsilon
 
+    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return linalg.as_tensor(x)

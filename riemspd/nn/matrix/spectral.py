@@ -1,7 +1,5 @@
 """Layers that apply a function to each eigenvalue."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.types import Device
@@ -43,6 +41,8 @@ class ReEig(ManifoldModule):
 class LogEig(ManifoldModule):
     """The matrix logarithm of ``(..., n, n)``, as a vector or a matrix.
 
+    The vector of a complex Hermitian matrix is always its n² real coordinates.
+
     Args:
         upper: give the norm-preserving upper triangle, ``(..., n(n+1)/2)``.
         flatten: without ``upper``, give all entries as ``(..., n²)`` rather than a matrix.
@@ -67,8 +67,8 @@ class LogEig(ManifoldModule):
 
     def forward(self, x: Tensor) -> Tensor:
         log = linalg.logm(x, floor=self.floor)
-        if self.upper:
-            return linalg.vech(log)
+        if self.upper or (self.flatten and log.is_complex()):
+            return linalg.coordinates(log)
         return log.flatten(-2) if self.flatten else log
 
 
@@ -79,6 +79,7 @@ class ExpEig(ManifoldModule):
         upper: the input is norm-preserving upper triangles. By default its shape decides: it is
             matrices if it is square, unless it can be a table of triangles, ``(trials, n(n+1)/2)``.
         flatten: with ``upper=False``, the input is all entries, ``(..., n²)``, not matrices.
+        hermitian: vectors are the n² real coordinates of complex Hermitian matrices.
 
     >>> ExpEig()(torch.tensor([0.0, 0, 1]))
     tensor([[1.0000, 0.0000],
@@ -91,16 +92,21 @@ class ExpEig(ManifoldModule):
         flatten: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
+        *,
+        hermitian: bool = False,
     ) -> None:
         super().__init__()
-        self.upper, self.flatten = upper, flatten
+        self.upper, self.flatten, self.hermitian = upper, flatten, hermitian
 
+    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
         x = linalg.as_tensor(x)
-        if self.upper or (self.upper is None and self.flatten and _holds_triangles(x)):
+        if self.hermitian or x.is_complex():
+            x = x if x.is_complex() else linalg.from_coordinates(x, hermitian=True)
+        elif self.upper or (self.upper is None and self.flatten and _holds_triangles(x)):
             x = linalg.unvech(x)
         elif self.upper is not None and self.flatten:
-            n = math.isqrt(x.shape[-1])
+            n = round(x.shape[-1] ** 0.5)
             if n * n != x.shape[-1]:
                 raise ValueError(
                     f"Expected x shaped (..., n²), got {tuple(x.shape)}. For matrices, pass "
@@ -114,7 +120,7 @@ def _holds_triangles(x: Tensor) -> bool:
     """Whether the shape of x is that of triangles. Where it could be either, values must agree."""
     if not is_square(x):
         return True
-    if math.isqrt(8 * x.shape[-1] + 1) ** 2 != 8 * x.shape[-1] + 1:
+    if round((8 * x.shape[-1] + 1) ** 0.5) ** 2 != 8 * x.shape[-1] + 1:
         return False
     symmetric = linalg.is_symmetric(x)
     if x.ndim == 2:
