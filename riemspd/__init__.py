@@ -1,7 +1,7 @@
 """Geometry and deep learning on symmetric positive definite matrices."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from geoopt import ManifoldParameter
 
@@ -18,16 +18,20 @@ __all__ = [
     "Stiefel",
     "deferred_checks",
     "linalg",
+    "load",
     "manifolds",
+    "save",
 ]
 
 _ON_DEMAND = ("optim", "signal", "nn", "models", "estimators", "datasets", "plot", "testing")
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """Import a subpackage on first use, so that one whose extra is missing harms no other."""
     if name in _ON_DEMAND:
         return importlib.import_module(f"riemspd.{name}")
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("riemspd.storage"), name)
     raise AttributeError(f"module 'riemspd' has no attribute {name!r}")
 
 

@@ -55,14 +55,19 @@ class ManifoldModule(nn.Module):
         """The constructor's arguments but ``device`` and ``dtype``, with later changes to them."""
         return self._given | {name: getattr(self, name) for name in self._attributes}
 
+    @property
+    def recorded_dtype(self) -> torch.dtype:
+        """The ``dtype`` that the module was built with, or has since been cast to."""
+        return torch.get_default_dtype() if self._record is None else self._record.dtype
+
     def extra_repr(self) -> str:
         parts = [
             f"{name}={describe(value)}"
             for name, value in self._options().items()
             if describe(value) != self._defaults.get(name)
         ]
-        if self._record is not None and self._record.dtype != torch.float32:
-            parts.append(f"dtype={self._record.dtype}")
+        if self._record is not None and self.recorded_dtype != torch.float32:
+            parts.append(f"dtype={self.recorded_dtype}")
         return ", ".join(parts)
 
     def _options(self) -> dict[str, Any]:

@@ -1,0 +1,123 @@
+"""The names of classes and functions in a file, and which of them may be loaded."""
+
+import collections
+import functools
+import importlib
+import pathlib
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+#: Plain data. No other class is called with arguments from a file, unless it is riemspd's.
+CONTAINERS = (
+    collections.Counter,
+    collections.OrderedDict,
+    collections.defaultdict,
+    collections.deque,
+    complex,
+    frozenset,
+    functools.partial,
+    pathlib.PosixPath,
+    pathlib.WindowsPath,
+    range,
+    set,
+    slice,
+    torch.Size,
+    torch.device,
+)
+_TYPES = (bool, dict, float, int, list, object, str, tuple)
+
+# Where the classes and the functions that a file may name are defined.
+_CLASSES = (
+    "riemspd.",
+    "geoopt.manifolds.",
+    "sklearn.",
+    "skorch.callbacks.",
+    "skorch.dataset.",
+    "skorch.history.",
+    "torch.nn.modules.",
+    "torch.optim.",
+)
+_FUNCTIONS = (
+    "riemspd.linalg.",
+    "riemspd.signal.",
+    "sklearn.feature_selection.",
+    "sklearn.metrics.",
+    "torch.nn.functional.",
+)
+
+
+class UntrustedError(ValueError):
+    """A file names a class or function that was not allowed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The file needs {name}, which riemspd does not load by itself. If you trust it, "
+            f"import it and pass trusted=[{name.partition(':')[2]}]."
+        )
+
+
+def name_of(thing: Any) -> str | None:
+    """``module:name``; None for something that has no such name, as a lambda has not."""
+    if isinstance(thing, np.ufunc):
+        return f"numpy:{thing.__name__}" if getattr(np, thing.__name__, None) is thing else None
+    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
+    if module is None or "<" in name or hasattr(thing, "__self__") and not _is_builtin(thing):
+        return None
+    if module.startswith(("riemspd.", "sklearn.")):
+        # The shortest path by which it is exported, since files move between releases.
+        parts = module.split(".")
+        homes = (".".join(parts[:end]) for end in range(1, len(parts)))
+        module = next((h for h in homes if vars(sys.modules[h]).get(name) is thing), module)
+    return f"{module}:{name}"
+
+
+def _is_builtin(function: Any) -> bool:
+    return function.__self__ is None or isinstance(function.__self__, type(sys))
+
+
+class Names:
+    """Finds what a file names, among riemspd's own choice and what the user trusts."""
+
+    def __init__(self, trusted: Iterable[Any]) -> None:
+        things = [trusted] if callable(trusted) else list(trusted)
+        if not all(map(name_of, things)):
+            raise TypeError(f"trusted must hold the classes and functions themselves: {things}.")
+        self.trusted = things
+        self.known = {name_of(thing): thing for thing in (*CONTAINERS, *_TYPES, *things)}
+
+    def find(self, name: str) -> Any:
+        """The class or function of this name."""
+        if name in self.known:
+            return self.known[name]
+        module, _, attribute = name.partition(":")
+        # A script's classes are in __main__ when it runs, and in its module when it is imported.
+        for thing in self.trusted:
+            if getattr(thing, "__qualname__", None) == attribute and "__main__" in (
+                module,
+                thing.__module__,
+            ):
+                return thing
+        if module == "numpy" or f"{module}.".startswith(_CLASSES + _FUNCTIONS):
+            thing = getattr(importlib.import_module(module), attribute, None)
+            if thing is not None and _harmless(thing):
+                return thing
+        raise UntrustedError(name)
+
+    def constructor(self, name: str) -> Any:
+        """As :meth:`find`, for something that will be called."""
+        thing = self.find(name)
+        if thing not in (*CONTAINERS, *self.trusted):
+            raise UntrustedError(name)
+        return thing
+
+
+def _harmless(thing: Any) -> bool:
+    """Judged by where it is defined, since a module also holds whatever it imports."""
+    home = f"{getattr(thing, '__module__', '')}."
+    if isinstance(thing, type):
+        return home.startswith(_CLASSES) or issubclass(thing, np.number)
+    return isinstance(thing, np.ufunc) or (callable(thing) and home.startswith(_FUNCTIONS))
