@@ -1,9 +1,11 @@
 """The log-Euclidean metric."""
 
+import torch
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.manifolds.metrics.flat import FlatMetric
+from riemspd.manifolds.flat import NEAR, FlatMetric
+from riemspd.manifolds.spd.spectral import exact_difference
 
 
 class LEM(FlatMetric):
@@ -45,8 +47,18 @@ class LEM(FlatMetric):
         linalg.diagonal(gap).add_((size_b.sqrt() / size_a.sqrt()).log(), alpha=2)
         return gap
 
+    def is_close(self, x: Tensor, y: Tensor, difference: Tensor) -> Tensor:
+        return torch.linalg.matrix_norm(difference) <= 2 * NEAR
+
+    def close_difference(self, x: Tensor, y: Tensor) -> Tensor:
+        return exact_difference(linalg.Log(), x, y)
+
     def to_vector(self, x: Tensor, base: Tensor | None) -> Tensor:
-        return linalg.vech(linalg.logm(x) if base is None else self.difference(base, x))
+        return self.flatten(self.chart(x) if base is None else self.difference(base, x))
 
     def to_floored_vector(self, x: Tensor, floor: float) -> Tensor:
-        return linalg.vech(linalg.logm(x, floor))
+        return self.flatten(linalg.logm(x, floor))
+
+    def from_vector(self, v: Tensor, base: Tensor | None, confine: bool) -> Tensor:
+        c = self.unflatten(v)
+        return self.inverse(c) if base is None else self.displace(base, c)

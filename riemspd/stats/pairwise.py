@@ -2,24 +2,27 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from riemspd import linalg
-from riemspd.manifolds.metrics.cone import near
+from riemspd import _torch, linalg
 
 BLOCK_ENTRIES = 2**22  # of the largest temporary
 TRIANGLE_STRIPS = 16  # a symmetric table is cut this fine, as long as each strip is worth a call
+RESOLVED = 2**-9  # the share of their length below which the rounding of two vectors shows
+
+Distance = Callable[[Tensor, Tensor], Tensor]
 
 
 def check_table_fits(x: Tensor, y: Tensor) -> tuple[int, ...]:
     """The shape of the table of all distances, if the device has the memory for it."""
-    shape = (*np.broadcast_shapes(x.shape[:-3], y.shape[:-3]), x.shape[-3], y.shape[-3])
-    needed, memory = math.prod(shape) * x.element_size(), math.inf
+    shape = (*torch.broadcast_shapes(x.shape[:-3], y.shape[:-3]), x.shape[-3], y.shape[-3])
+    needed, memory = math.prod(shape) * torch.finfo(x.dtype).bits // 8, math.inf
+    if _torch.traced(x):
+        return shape
     if x.is_cuda:
         memory = torch.cuda.get_device_properties(x.device).total_memory
     elif x.is_cpu and hasattr(os, "sysconf"):
@@ -32,7 +35,7 @@ def check_table_fits(x: Tensor, y: Tensor) -> tuple[int, ...]:
     return shape
 
 
-def pairwise(
+def _fill(
     block: Callable[[slice, slice], Tensor],
     x: Tensor,
     y: Tensor | None,
@@ -49,7 +52,7 @@ def pairwise(
         rows = min(rows, max(1, height // TRIANGLE_STRIPS, strip_pairs // columns))
     # Keeping what every pair needs for its gradient would take n² times the table.
     recompute = height * width > pairs and linalg.differentiable(x, other)
-    recompute = recompute and not linalg.transformed()
+    recompute = recompute and not _torch.transformed()
 
     table = None
     for i in range(0, max(height, 1), rows):
@@ -68,30 +71,43 @@ def pairwise(
     return table
 
 
+def cdist(dist: Distance, x: Tensor, y: Tensor | None) -> Tensor:
+    """``dist`` of every pair from ``(..., P, n, p)`` and ``(..., R, n, p)``, or x and itself."""
+    other = x if y is None else y
+
+    def block(rows: slice, columns: slice) -> Tensor:
+        first = linalg.rearranged(x, lambda t: t[..., rows, None, :, :])
+        return dist(first, linalg.rearranged(other, lambda t: t[..., None, columns, :, :]))
+
+    return _fill(block, x, y, entries_per_pair=x.shape[-2] * x.shape[-1])
+
+
 def chart_cdist(
-    embed: Callable[[Tensor], Tensor],
-    dist: Callable[[Tensor, Tensor], Tensor],
-    x: Tensor,
-    y: Tensor | None,
+    embed: Callable[[Tensor], Tensor], dist: Distance, x: Tensor, y: Tensor | None
 ) -> Tensor:
-    """All distances, where ``embed`` makes them Euclidean: one matrix product for most pairs."""
+    """The same, where ``embed`` makes distances Euclidean: one matrix product for most pairs.
+
+    It reads back which pairs that leaves out.
+    """
     other = x if y is None else y
     batch = check_table_fits(x, other)[:-2]
     a = embed(x)
     b = a if y is None else embed(y)
     table = _rough_table(a, b, x, y)
 
-    def gather(source: Tensor, index: tuple[Tensor, ...], dims: int) -> Tensor:
-        return source.expand(*batch, *source.shape[-dims:])[index]
+    def gather(source: Tensor, index: Sequence[Tensor]) -> Tensor:
+        return linalg.rearranged(source, lambda t: t.expand(*batch, *t.shape[-3:])[*index])
 
     for pairs in _left_out(table, y is None, max(1, BLOCK_ENTRIES // x.shape[-1] ** 2)):
         *lead, i, j = pairs
-        gaps = gather(a, (*lead, i), 2).double() - gather(b, (*lead, j), 2)
-        found = linalg.frobenius(gaps[..., None]).to(x.dtype)
-        first, second = gather(x, (*lead, i), 3), gather(other, (*lead, j), 3)
-        close = near(first, second)
-        if close is not None:
-            found = found.index_put((close,), dist(first[close], second[close]))
+        start = linalg.widest(gather(a[..., None], (*lead, i)))
+        found = linalg.frobenius(start - gather(b[..., None], (*lead, j)))
+        (close,) = (found <= RESOLVED * linalg.frobenius(start.detach())).nonzero(as_tuple=True)
+        found = found.to(table.dtype)
+        if len(close):
+            *outer, row, column = pairs[:, close]
+            exact = dist(gather(x, (*outer, row)), gather(other, (*outer, column)))
+            found = found.index_put((close,), exact)
         table[*lead, i, j] = found
         if y is None:
             table[*lead, j, i] = found
@@ -100,7 +116,7 @@ def chart_cdist(
 
 def _rough_table(a: Tensor, b: Tensor, x: Tensor, y: Tensor | None) -> Tensor:
     """(|a|² + |b|² - 2ab)^½ for the vectors of x and y, or infinity where that loses digits."""
-    centre = a.detach().mean(-2, keepdim=True).nan_to_num().double()
+    centre = linalg.widest(a.detach().mean(-2, keepdim=True).nan_to_num())
 
     def centred(v: Tensor) -> tuple[Tensor, Tensor]:
         v = v - centre
@@ -110,16 +126,19 @@ def _rough_table(a: Tensor, b: Tensor, x: Tensor, y: Tensor | None) -> Tensor:
     b0, b2 = (a0, a2) if y is None else centred(b)
     left = torch.cat([-2 * a0, a2, torch.ones_like(a2)], -1)
     right = torch.cat([b0, torch.ones_like(b2), b2], -1).mT
-    # Below the first term the sum cancels, and below the second the vectors' rounding shows.
-    # Such a pair's vectors are about equally long, so one of them can speak for both.
-    size = torch.linalg.vector_norm(a.detach(), dim=-1, keepdim=True, dtype=torch.float64)
-    limit = a2.detach() * (2**-60 / torch.finfo(x.dtype).eps) + 2**-18 * size.square()
+    # Below the first term the sum cancels, below the second the vectors' rounding shows, and below
+    # the third squares underflow. Such a pair's vectors are about equally long, so one of them can
+    # speak for both.
+    wide = torch.finfo(centre.dtype)
+    size = torch.linalg.vector_norm(a.detach(), dim=-1, keepdim=True, dtype=centre.dtype)
+    limit = a2.detach() * (2**-8 * wide.eps / torch.finfo(a.dtype).eps) + (RESOLVED * size).square()
+    limit = limit + wide.tiny / wide.eps
 
     def block(rows: slice, columns: slice) -> Tensor:
         squares = left[..., rows, :] @ right[..., columns]
-        return squares.masked_fill_(squares <= limit[..., rows, :], math.inf).sqrt_().to(x.dtype)
+        return squares.masked_fill_(squares <= limit[..., rows, :], math.inf).sqrt_().to(a.dtype)
 
-    return pairwise(block, x, y, entries_per_pair=16, strip_pairs=2**16)
+    return _fill(block, x, y, entries_per_pair=16, strip_pairs=2**16)
 
 
 def _left_out(table: Tensor, symmetric: bool, size: int) -> Iterator[Tensor]:

@@ -6,14 +6,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from riemspd import linalg
-from riemspd.linalg import cholesky, gram, inverse_cholesky, lyapunov_root, matmul, solve_lyapunov
-from riemspd.manifolds.metrics.base import Metric
-from riemspd.manifolds.metrics.cone import bend, dot, inside, near, outside
+from riemspd import checks, linalg
+from riemspd.linalg import (
+    cholesky,
+    dot,
+    gram,
+    inverse_cholesky,
+    lyapunov_root,
+    matmul,
+    solve_lyapunov,
+)
+from riemspd.manifolds.flat import near
+from riemspd.manifolds.metric import Metric
+from riemspd.manifolds.spd.cone import LEAVES, bend, outside
+from riemspd.stats.mean import Slope
 
 
 def _twice_sym(x: Tensor) -> Tensor:
-    return x + x.mT
+    return x + x.mH
 
 
 def _aligned(low: Tensor, other: Tensor) -> Tensor:
@@ -22,22 +32,24 @@ def _aligned(low: Tensor, other: Tensor) -> Tensor:
 
 
 def _turn(low: Tensor, other: Tensor) -> Tensor:
-    return linalg.polar(matmul(other.mT, low))
+    return linalg.polar(matmul(other.mH, low))
 
 
 def _procrustes(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """The least difference R = MQ - L between factors of X = LLᵀ and Y = MMᵀ, and Q."""
-    low, other = linalg.both(cholesky, x, y)
+    """The least difference R = MQ - L between factors of X = LLᴴ and Y = MMᴴ, and Q."""
+    low, other = cholesky(x), cholesky(y)
     turn = _turn(low, other)
     residual, close = matmul(other, turn) - low, near(x, y)
-    if close is not None:
-        residual = linalg.patch(residual, close, _refined, x, y, low, residual)
+    if checks.maybe(close):
+        # Distant pairs are refined too where they cannot be left out, so they must be harmless.
+        gap, rough = (close[..., None, None] * a for a in (linalg.sym(y - x), residual))
+        residual = linalg.replace_where(residual, close, _refined, x, gap, rough)
     return residual, turn
 
 
-def _refined(x: Tensor, y: Tensor, low: Tensor, residual: Tensor) -> Tensor:
-    """R = ZL solves ZX + XZ = Y - X - RRᵀ, where a rough R enters only at second order."""
-    gap, spectrum = linalg.sym(y - x), linalg.decompose_definite(x)
+def _refined(x: Tensor, gap: Tensor, residual: Tensor) -> Tensor:
+    """R = ZL solves ZX + XZ = Y - X - RRᴴ, where a rough R enters only at second order."""
+    low, spectrum = cholesky(x), linalg.decompose_definite(x)
     equal = (gap == 0).flatten(-2).all(-1)[..., None, None]
     residual = residual - equal * residual.detach()
     for _ in range(2):
@@ -55,15 +67,15 @@ class _Distance(linalg.Operation):
         return dot(residual, residual)[..., 0, 0] if self.squared else linalg.frobenius(residual)
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        residual, turn = _procrustes(*inputs)
+        residual, turn = _procrustes(*[linalg.factored(x, linalg.name_of(x)) for x in inputs])
         return self._size(residual), (residual, turn)
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
         x, y, residual, turn = saved
-        pull = grad[..., None, None] * (residual if self.squared else _unit(residual) / 2)
+        force = grad[..., None, None] * (residual if self.squared else _unit(residual) / 2)
         return (
-            -linalg.sym(matmul(pull, inverse_cholesky(x))) if needs[0] else None,
-            linalg.sym(matmul(matmul(pull, turn.mT), inverse_cholesky(y))) if needs[1] else None,
+            -linalg.sym(matmul(force, inverse_cholesky(x))) if needs[0] else None,
+            linalg.sym(matmul(matmul(force, turn.mH), inverse_cholesky(y))) if needs[1] else None,
         )
 
     def reference(self, *inputs: Tensor) -> Tensor:
@@ -97,37 +109,42 @@ class BW(Metric):
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         return _Distance(squared=True)(x, y)
 
+    def cdist(self, x: Tensor, y: Tensor | None) -> Tensor:
+        for points in (x,) if y is None else (x, y):
+            cholesky(linalg.detached(points))  # so that every block finds their factors
+        return super().cdist(x, y)
+
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        return _twice_sym(matmul(_procrustes(x, y)[0], cholesky(x).mT))
+        return _twice_sym(matmul(_procrustes(x, y)[0], cholesky(x).mH))
 
     def _stretch(self, x: Tensor, u: Tensor) -> Tensor:
         """The T whose TXT is the end of the geodesic, as long as T is positive definite."""
         return linalg.add_identity(solve_lyapunov(linalg.decompose_definite(x), u), 1.0)
 
     def _unbent(self, stretch: Tensor) -> Tensor:
-        try:
-            cholesky(stretch.detach())
-        except linalg.MatrixError as error:
-            linalg.check_symmetric(stretch)
-            raise outside(error, "BW") from None
+        failed = linalg.indefinite(stretch)
+        message = f"A BW geodesic {LEAVES}"
+        checks.refuse(failed, message, lambda: outside(linalg.first_index(failed), "BW"))
         return stretch
 
     def expmap(self, x: Tensor, u: Tensor) -> Tensor:
         return gram(matmul(self._unbent(self._stretch(x, u)), cholesky(x)))
 
     def retr(self, x: Tensor, u: Tensor) -> Tensor:
-        return inside(gram(matmul(bend(self._stretch(x, u)), cholesky(x))))
+        return self.project(gram(matmul(bend(self._stretch(x, u)), cholesky(x))))
 
     def geodesic(self, t: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        low, other = linalg.both(cholesky, x, y)
-        factor = torch.lerp(low, _aligned(low, other), t)
-        if linalg.anywhere((t < 0) | (t > 1)):
-            self._unbent(linalg.sym(matmul(factor, inverse_cholesky(x))))
+        low, other = cholesky(x), cholesky(y)
+        factor = torch.lerp(low, _aligned(low, other), t.to(x.dtype))
+        beyond = (t < 0) | (t > 1)
+        if checks.maybe(beyond):
+            stretch = linalg.sym(matmul(factor, inverse_cholesky(x)))
+            self._unbent(torch.where(beyond, stretch, self.origin(x)))
         return gram(factor)
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor | None) -> Tensor:
         solution = solve_lyapunov(linalg.decompose_definite(x), u)
-        return (solution * (u if v is None else v)).sum((-2, -1)) / 2
+        return dot(solution, u if v is None else v)[..., 0, 0] / 2
 
     def egrad2rgrad(self, x: Tensor, g: Tensor) -> Tensor:
         return _twice_sym(matmul(_twice_sym(g), x))
@@ -149,21 +166,22 @@ class BW(Metric):
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         # Keep the coordinates, then turn them in the plane of the two ends' velocities.
-        c = self.frame(x, v)
-        start, end = _unit(self.displacement(x, y)), -_unit(self.displacement(y, x))
-        both = start + end
-        c = c - both * dot(both, c) / (1 + dot(start, end)) + 2 * end * dot(start, c)
+        c, low, residual = self.frame(x, v), cholesky(x), _procrustes(x, y)[0]
+        start = _unit(self.frame(x, _twice_sym(matmul(residual, low.mH))))
+        end = _unit(self.frame(y, _twice_sym(matmul(residual, (low + residual).mH))))
+        middle = start + end
+        c = c - middle * dot(middle, c) / (1 + dot(start, end)) + 2 * end * dot(start, c)
         return self.unframe(y, c)
 
     def to_vector(self, x: Tensor, base: Tensor | None) -> Tensor:
         if base is not None:
             return super().to_vector(x, base)
-        return linalg.vech(linalg.add_identity(linalg.sqrtm(x), -1.0))
+        return self.flatten(linalg.add_identity(linalg.sqrtm(x), -1.0))
 
     def from_vector(self, v: Tensor, base: Tensor | None, confine: bool) -> Tensor:
         if base is not None:
             return super().from_vector(v, base, confine)
-        root = linalg.add_identity(linalg.unvech(v), 1.0)
+        root = linalg.add_identity(self.unflatten(v), 1.0)
         return gram(bend(root) if confine else self._unbent(root))
 
     def translate(self, x: Tensor, source: Tensor | None, target: Tensor | None) -> Tensor:
@@ -174,12 +192,16 @@ class BW(Metric):
             stretch = matmul(_aligned(cholesky(source), cholesky(x)), inverse_cholesky(source))
         return gram(stretch if target is None else matmul(stretch, cholesky(target)))
 
-    def pull(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        low = cholesky(mean)
-        direction = linalg.weighted_sum(_aligned(low[..., None, :, :], cholesky(x)), weights) - low
-        size = linalg.frobenius(low)[..., None, None]
-        return direction / size, torch.ones_like(size)
+    def size(self, x: Tensor) -> Tensor:
+        return (linalg.mean_eigenvalue(x.detach()) * x.shape[-1]).sqrt()
 
-    def follow(self, mean: Tensor, direction: Tensor) -> Tensor:
-        low = cholesky(mean)
-        return gram(low + direction * linalg.frobenius(low)[..., None, None])
+    def steps_to(self, centre: Tensor, x: Tensor) -> Tensor:
+        # A step is a change of the centre's Cholesky factor.
+        low = cholesky(centre)[..., None, :, :]
+        return _aligned(low, cholesky(x)) - low
+
+    def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:
+        return super().downhill(centre, x, weights)._replace(safe=1.0)
+
+    def advance(self, centre: Tensor, step: Tensor) -> Tensor:
+        return gram(cholesky(centre) + step)

@@ -1,0 +1,157 @@
+"""The manifold of symmetric or Hermitian positive definite matrices."""
+
+import torch
+from torch import Tensor
+
+from riemspd import checks, linalg
+from riemspd.backends import primitives
+from riemspd.linalg import TensorLike
+from riemspd.manifolds.base import Manifold
+from riemspd.manifolds.metric import Metric
+from riemspd.manifolds.points import TANGENTS, Verdict
+from riemspd.manifolds.spd.airm import AIRM
+from riemspd.manifolds.spd.bw import BW
+from riemspd.manifolds.spd.lcm import LCM
+from riemspd.manifolds.spd.lem import LEM
+from riemspd.manifolds.spd.pem import PEM
+
+
+class SPD(Manifold):
+    """Positive definite matrices ``(..., n, n)``, real symmetric or complex Hermitian.
+
+    Tangent vectors are symmetric or Hermitian matrices. The methods are those of
+    :class:`~riemspd.Manifold`.
+
+    Args:
+        metric: ``"AIRM"``, ``"LEM"``, ``"LCM"``, ``"PEM"`` or ``"BW"``, in any case, or a
+            :class:`~riemspd.Metric`, or another ``SPD`` whose metric to share.
+        power: The exponent of ``"PEM"``. Other metrics have none.
+
+    >>> M = SPD("LEM")
+    >>> M.dist(torch.eye(2), torch.diag(torch.tensor([4.0, 1.0])))
+    tensor(1.3863)
+    """
+
+    name = "SPD"
+    has_unit = True
+    remedy = "is not symmetric and positive definite. Apply projx or riemspd.nn.Shrinkage to it."
+
+    def __init__(self, metric: "str | Metric | Manifold" = "AIRM", power: float = 0.5) -> None:
+        if isinstance(metric, SPD):
+            metric = metric.metric
+        elif isinstance(metric, str):
+            metric = _named(metric, power)
+        if not (isinstance(metric, Metric) and metric.symmetric):
+            raise TypeError(
+                f"metric must be a name or an instance of Metric for SPD matrices, got {metric!r}."
+            )
+        super().__init__(metric)
+
+    def extra_repr(self) -> str:
+        return repr(self.metric)
+
+    def to_vector(
+        self, x: TensorLike, base: TensorLike | None = None, *, floor: float | None = None
+    ) -> Tensor:
+        """``logmap(base, x)`` in orthonormal coordinates: n(n+1)/2, or n² for complex matrices.
+
+        Args:
+            x: The matrices.
+            base: Where the tangent space touches; the identity by default.
+            floor: If given, raise the eigenvalues of x to it first.
+
+        >>> SPD("PEM", power=1).to_vector([[3.0, 0.0], [0.0, 1.0]])
+        tensor([2., 0., 0.], dtype=torch.float64)
+        """
+        if floor is None:
+            return self._call(self.metric.to_vector, x=x, base=base)
+
+        def floored(x: Tensor, base: Tensor | None) -> Tensor:
+            if base is None:
+                return self.metric.to_floored_vector(x, floor)
+            return self.metric.to_vector(linalg.factored(linalg.rectify(x, floor)), base)
+
+        return self._call(floored, x=x, base=base)
+
+    def projx(self, x: TensorLike) -> Tensor:
+        """The nearest matrix that is definite to working precision; for 0, the identity."""
+
+        def project(x: Tensor) -> Tensor:
+            x = linalg.sym(x)
+            return self.metric.project(linalg.add_identity(x, (linalg.magnitude(x) == 0).to(x)))
+
+        return self._call(project, strict=False, x=x)
+
+    @checks.checked
+    def check(self, x: TensorLike, name: str = "x") -> Tensor:
+        x = super().check(x, name)
+        linalg.cholesky(linalg.detached(x))
+        return x
+
+    def _point(self, x: Tensor, name: str) -> Tensor:
+        # Nothing is decomposed for the sake of a check: each metric's own factors make it.
+        return linalg.factored(x, name)
+
+    def _check_tangent(self, x: Tensor, u: Tensor, name: str) -> None:
+        _refuse_asymmetric(x, u, name=name)
+
+    def _arrived(self, x: Tensor) -> Tensor:
+        failed = linalg.indefinite(x)
+        checks.refuse(
+            failed,
+            "A result is not positive definite: the step is too long. Use retr, or float64.",
+            lambda: ValueError(
+                f"The result at index {list(linalg.first_index(failed))} is not positive definite "
+                f"in {x.dtype}: the step is too long. Shorten it, or use retr, or float64."
+            ),
+        )
+        return x
+
+    def _blame(self, given: dict[str, Tensor], error: Exception) -> Exception:
+        # Metrics decompose copies, slices and sums, whose names and indices mean nothing outside.
+        if not isinstance(error, linalg.MatrixError):
+            return error
+        for positive in (False, True):
+            for name, x in given.items():
+                if not (positive and name in TANGENTS):
+                    fault = linalg.first_fault(linalg.factored(x, name), positive)
+                    if fault is not None:
+                        return fault
+        if error.name == "x" and len(given) > 1 or error.name not in given:
+            error.name = "A point or an intermediate result"
+        return error
+
+    def _off_manifold(self, x: Tensor, tolerance: float) -> Tensor:
+        return ~linalg.is_symmetric(x, tolerance) | linalg.indefinite(x)
+
+    def _off_tangent(self, x: Tensor, u: Tensor, tolerance: float) -> Tensor:
+        return ~linalg.is_symmetric(u, tolerance)
+
+    def _from_noise(self, noise: Tensor) -> Tensor:
+        return linalg.expm(linalg.sym(noise) / noise.shape[-1] ** 0.5)
+
+    def _check_shape(self, shape: tuple[int, ...], name: str) -> Verdict:
+        if len(shape) < 2 or shape[-1] != shape[-2] or shape[-1] == 0:
+            return False, (
+                f"{name} must hold square matrices, (..., n, n), but has shape {tuple(shape)}. "
+                "For signals, take riemspd.signal.covariance first."
+            )
+        return True, None
+
+
+@linalg.opaque
+def _refuse_asymmetric(x: Tensor, u: Tensor, *, name: str) -> tuple[()]:
+    x, u = x.detach(), u.detach()
+    failed = primitives.faulty(u)
+    if checks.maybe(failed):
+        # What is left of vectors that cancel is rounding at the size of their point.
+        failed = failed & primitives.faulty(u + 2**14 * torch.finfo(x.dtype).eps * linalg.sym(x))
+        linalg.refuse_matrices(u, failed, name=name)
+    return ()
+
+
+def _named(name: str, power: float) -> Metric:
+    makers = {"AIRM": AIRM, "LEM": LEM, "LCM": LCM, "PEM": lambda: PEM(power), "BW": BW}
+    if name.upper() not in makers:
+        raise ValueError(f"Unknown metric {name!r}. Use one of {', '.join(makers)}, or a Metric.")
+    return makers[name.upper()]()
