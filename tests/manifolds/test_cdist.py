@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks.oracle import neighbour
-from riemspd.manifolds.metrics import pairwise
+from riemspd.stats import pairwise
 from tests.geometry_support import (
     assert_near,
     each_dtype,

@@ -28,6 +28,7 @@ ARGUMENTS = {
     "transp": "x y v",
     "geodesic": "x y",
     "mean": "x",
+    "median": "x",
     "variance": "x",
     "to_vector": "x base",
     "translate": "x source target",
@@ -57,8 +58,6 @@ def unrefused(M, count, spoil, message, tangents_too, **options):
                 not tangents_too or (method, message) == ("retr", ASYMMETRIC)
             ):
                 continue
-            if (M.metric.name, method, name) == ("AIRM", "translate", "x") and not tangents_too:
-                continue  # a congruence, which takes any symmetric matrix
             spoilt = given[name].clone()
             spoil(spoilt[1])
             try:
@@ -132,7 +131,7 @@ def test_integers(M):
 
 
 @each_metric
-@pytest.mark.parametrize("method", [m for m in ARGUMENTS if m not in ("mean", "variance")])
+@pytest.mark.parametrize("method", sorted({*ARGUMENTS} - {"mean", "median", "variance"}))
 def test_an_empty_batch(M, method):
     given = {name: x.requires_grad_() for name, x in arguments(method, 0).items()}
     found = call(M, method, given)
@@ -161,8 +160,8 @@ def test_shapes_that_disagree(M, count):
             method(x, points(2))
     with pytest.raises(ValueError, match=r"y must hold square matrices.*covariance"):
         M.dist(x, torch.ones(3, 100))
-    with pytest.raises(TypeError, match="y must be real.*real_covariance"):
-        M.dist(x, x + 0j)
+    with pytest.raises(ValueError, match=r"y\[0\] is not Hermitian"):
+        M.dist(x, x + 1j)
     with pytest.raises(ValueError, match=r"\bt\b.*\(2,"):
         M.geodesic([0.1, 0.2], x, x)
 
@@ -173,7 +172,7 @@ def test_faulty_vectors_and_numbers(M):
         M.from_vector(torch.zeros(5))
     with pytest.raises(ValueError, match=r"v\[1\] contains NaN"):
         M.from_vector([[0, 0, 0], [0, torch.nan, 0]])
-    with pytest.raises(ValueError, match="v describes 2x2.*base"):
+    with pytest.raises(ValueError, match="v has 3 entries.*base.*needs 6"):
         M.from_vector(torch.zeros(3), points())
     with pytest.raises(ValueError, match="t must be finite"):
         M.geodesic(torch.nan, points(), points())
