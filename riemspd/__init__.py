@@ -7,12 +7,14 @@ from geoopt import ManifoldParameter
 
 from riemspd import linalg, manifolds
 from riemspd.checks import deferred_checks
-from riemspd.manifolds import SPD, FlatMetric, Metric, Stiefel
+from riemspd.manifolds import SPD, EmbeddedMetric, FlatMetric, Manifold, Metric, Stiefel
 
 __version__ = "0.1.0"
 __all__ = [
     "SPD",
+    "EmbeddedMetric",
     "FlatMetric",
+    "Manifold",
     "ManifoldParameter",
     "Metric",
     "Stiefel",

@@ -26,7 +26,11 @@ from riemspd.linalg.decompositions.factors import (
     polar,
 )
 from riemspd.linalg.decompositions.lyapunov import lyapunov_root, solve_lyapunov
-from riemspd.linalg.decompositions.pairs import mean_relative_logm, relative_logm, squared_log_norm
+from riemspd.linalg.decompositions.pairs import (
+    mean_relative_logm,
+    relative_log_spectrum,
+    squared_log_norm,
+)
 from riemspd.linalg.decompositions.spectrum import Spectrum, decompose
 from riemspd.linalg.entries import dot, frobenius, lower_half, mean_eigenvalue, weighted_sum
 from riemspd.linalg.errors import (
@@ -38,7 +42,14 @@ from riemspd.linalg.errors import (
     refuse_matrices,
 )
 from riemspd.linalg.functions import expm, invsqrtm, logm, powm, rectify, sqrtm
-from riemspd.linalg.memory import detached, factored, name_of, remembered, with_factors_of
+from riemspd.linalg.memory import (
+    detached,
+    factored,
+    name_of,
+    rearranged,
+    remembered,
+    with_factors_of,
+)
 from riemspd.linalg.products import congruence, gram, matmul
 from riemspd.linalg.retired import (
     anywhere,

@@ -41,6 +41,20 @@ def with_factors_of(x: Tensor, view: Tensor) -> Tensor:
     return view
 
 
+def rearranged(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """``move(x)``, with the factors that x has so far. It indexes only the batch dimensions."""
+    memory = _memory(x)
+    if memory is None:
+        return move(x)
+    moved = factored(move(x), name_of(x))
+    kept = moved.__dict__[_ATTRIBUTE] = {"version": _torch.version(moved)}
+    for kind in memory:
+        if kind != "version" and (factors := recall(x, kind)):
+            parts = [move(f) if f.ndim == x.ndim else move(f[..., None])[..., 0] for f in factors]
+            kept[kind] = moved.shape[:-2], tuple(parts), memory[kind][2]
+    return moved
+
+
 def detached(x: Tensor) -> Tensor:
     """``x.detach()``, with its factors."""
     return with_factors_of(x, x.detach())

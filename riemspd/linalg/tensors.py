@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from riemspd import _torch, checks
+from riemspd.linalg.memory import rearranged
 
 TensorLike = Tensor | ArrayLike
 P = ParamSpec("P")
@@ -123,9 +124,10 @@ def replace_where(
     if _torch.transformed() or not checks.can_look(mask):
         return torch.where(mask[..., None, None], function(*inputs), value)
     inputs = tuple(
-        x if x.shape[:-2] == mask.shape else x.expand(*mask.shape, -1, -1) for x in inputs
+        x if x.shape[:-2] == mask.shape else rearranged(x, lambda t: t.expand(*mask.shape, -1, -1))
+        for x in inputs
     )
     if not checks.maybe(~mask):
         return function(*inputs)
     index = tuple(map(torch.from_numpy, mask.numpy().nonzero()))
-    return value.index_put(index, function(*(x[index] for x in inputs)))
+    return value.index_put(index, function(*(rearranged(x, lambda t: t[index]) for x in inputs)))

@@ -184,7 +184,7 @@ class Metric(linalg.Describable, ABC):
         return linalg.frobenius(self.frame(x, x).detach())[..., None, None] / x.shape[-1] ** 0.5
 
     def steps_to(self, centre: Tensor, x: Tensor) -> Tensor:
-        """The step from an estimate to each of the points ``(..., K, n, p)``, as long as the way."""
+        """The steps to points ``(..., K, n, p)``, whose norms are their distances."""
         return self.displacement(linalg.with_factors_of(centre, centre[..., None, :, :]), x)
 
     def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:

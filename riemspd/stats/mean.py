@@ -156,7 +156,9 @@ def descend(
 
 
 def _no_convergence(unsettled: Tensor, dtype: torch.dtype, steps: int) -> ValueError:
-    where = "" if steps == MAX_STEPS else "call it outside deferred_checks, which limits its steps, "
+    where = (
+        "" if steps == MAX_STEPS else "call it outside deferred_checks, which limits its steps, "
+    )
     return ValueError(
         f"The mean or median at index {list(linalg.first_index(unsettled))} did not converge in "
         f"{steps} steps in {dtype}. Drop outliers, {where}regularise matrices with "

@@ -49,7 +49,7 @@ def _length(c: Tensor) -> Tensor:
 
 @dataclass
 class _Weiszfeld(linalg.Describable):
-    """Weiszfeld's step, which bounds each distance by a parabola, but for that to the nearest point.
+    """Weiszfeld's step, which bounds each distance but the shortest by a parabola.
 
     Keeping that one exact lets the step end on a point of the data, or leave one.
     """

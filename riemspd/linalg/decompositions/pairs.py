@@ -54,9 +54,10 @@ def _logarithm(x: Tensor, y: Tensor, logs: Tensor, vectors: Tensor) -> Tensor:
 
 
 @full_precision
-def relative_logm(x: Tensor, y: Tensor) -> Tensor:
-    """log C."""
-    return _logarithm(x, y, *_pencil(x, y, vectors=True))
+def relative_log_spectrum(x: Tensor, y: Tensor) -> Spectrum:
+    """log C, with its eigenvalues and vectors."""
+    logs, vectors = _pencil(x, y, vectors=True)
+    return Spectrum(_logarithm(x, y, logs, vectors), logs, vectors)
 
 
 class _MeanLog(Operation):
@@ -85,10 +86,10 @@ class _MeanLog(Operation):
         return weighted_sum(_logarithm(x[..., None, :, :], y, logs, vectors), weights)
 
 
-def mean_relative_logm(x: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Σ wₖ log Cₖ for Y ``(..., K, n, n)``, and as constants each logarithm's eigenvalues."""
+def mean_relative_logm(x: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Σ wₖ log Cₖ for Y ``(..., K, n, n)``, and as constants each logarithm's spectrum."""
     logs, vectors = _pencil(with_factors_of(x, x[..., None, :, :]), y, vectors=True)
-    return _MeanLog()(x, y, weights, logs, vectors), logs
+    return _MeanLog()(x, y, weights, logs, vectors), logs, vectors
 
 
 class _LogNorm(Operation):
@@ -108,7 +109,7 @@ class _LogNorm(Operation):
         )
 
     def reference(self, *inputs: Tensor) -> Tensor:
-        logarithm = relative_logm(*inputs)
+        logarithm = relative_log_spectrum(*inputs).matrix
         return dot(logarithm, logarithm)[..., 0, 0]
 
 
