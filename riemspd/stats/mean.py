@@ -14,8 +14,9 @@ from riemspd.linalg import dot
 MAX_STEPS = 2000
 PATIENCE = 3  # safe steps without progress that mean only rounding is left
 NOISE_LIMIT = 0.1  # a larger residual is never put down to rounding
-# Where nothing may be read back: so many secant steps, or Newton steps and products in each.
-BUDGET, NEWTON_BUDGET, PRODUCT_BUDGET = 96, 16, 6
+# Where nothing may be read back: so many secant steps or Newton steps, and products with the
+# Hessian for a step or for a gradient.
+BUDGET, NEWTON_BUDGET, STEP_PRODUCTS, GRADIENT_PRODUCTS = 96, 16, 6, 32
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -38,8 +39,9 @@ class Slope(NamedTuple):
     longest: Tensor | float = 1.0
     #: What is minimised, if the direction may fail to shrink while that falls.
     cost: Tensor | None = None
-    #: Given only if third derivatives are at most 1, so that Newton's error is known.
-    curvature: Callable[[], Curvature] | None = None
+    #: Given only if third derivatives are at most 1, so that Newton's error is known. It takes
+    #: whether the Hessian must have full precision.
+    curvature: Callable[[bool], Curvature] | None = None
 
 
 class Descent(Protocol):
@@ -75,12 +77,14 @@ def _all(mask: Tensor) -> bool:
     return checks.can_wait(mask) and bool(checks.unwrapped(mask).all())
 
 
-def _conjugate_gradients(curvature: Curvature, target: Tensor, tolerance: Tensor) -> Tensor:
+def _conjugate_gradients(
+    curvature: Curvature, target: Tensor, tolerance: Tensor | float, budget: int
+) -> Tensor:
     """The z with Hz = target, to a squared residual below ``tolerance``."""
     solution, residual = torch.zeros_like(target), target
     direction = curvature.rough_inverse(residual)
     energy = dot(residual, direction)
-    for _ in range(MAX_STEPS if checks.can_wait(target) else PRODUCT_BUDGET):
+    for _ in range(MAX_STEPS if checks.can_wait(target) else budget):
         image = curvature.hessian(direction)
         length = (energy / dot(direction, image)).nan_to_num(0.0, 0.0, 0.0)
         solution, residual = solution + length * direction, residual - length * image
@@ -112,7 +116,7 @@ def descend(
     budget = MAX_STEPS if checks.can_wait(state) else NEWTON_BUDGET if newton else BUDGET
 
     before, lowest = slope.direction.detach(), slope.cost
-    residual = stalled_at = dot(before / slope.size, before / slope.size)
+    residual = best = stalled_at = dot(before / slope.size, before / slope.size)
     step, stalls = torch.ones_like(residual), torch.zeros_like(residual)
     # NaN settles too: it comes from an input that is refused in any case.
     settled = ~(residual > negligible)
@@ -121,7 +125,7 @@ def descend(
         move = step * slope.direction
         if newton and slope.curvature is not None:
             tolerance = (residual * residual.clamp(max=0.1)).clamp(min=negligible)
-            solved = _conjugate_gradients(slope.curvature(), before, tolerance)
+            solved = _conjugate_gradients(slope.curvature(False), before, tolerance, STEP_PRODUCTS)
             move, bold = torch.where(progress, solved, move), progress
             settled = settled | (progress & (residual * residual <= negligible))
         state = advance(state, move)
@@ -133,17 +137,19 @@ def descend(
         residual, previous, change = dot(now, now), dot(old, old), old - now
         progress = residual < previous
 
-        stalled = ~progress & ~bold & (residual <= NOISE_LIMIT**2)
+        # A safe step that fails is a stall, and any other that sets no record a small part of one.
+        stalled = torch.where(progress | bold, (residual >= best) / 16, 1.0)
+        stalled, best = stalled * (residual <= NOISE_LIMIT**2), best.minimum(residual)
         if slope.cost is not None and lowest is not None:
-            stalled = stalled & (slope.cost >= lowest * (1 - 4 * eps))
+            stalled = stalled * (slope.cost >= lowest * (1 - 4 * eps))
             lowest = lowest.minimum(slope.cost)
         stalls = torch.where(residual < stalled_at / 100, 0, stalls) + stalled
-        stalled_at = torch.where(stalled, residual, stalled_at)
+        stalled_at = torch.where(stalled > 0, best, stalled_at)
         converged = (residual <= small) & (residual * residual <= negligible * previous)
         settled = settled | converged | (stalls >= PATIENCE) | residual.isnan()
 
         # Each stall halves the safe step, so that one which does overshoot is not taken for noise.
-        safe = slope.safe * 0.5 ** stalls.clamp(max=PATIENCE)
+        safe = slope.safe * 0.5 ** stalls.floor().clamp(max=PATIENCE)
         secant = (step * dot(old, change) / dot(change, change)).nan_to_num(1.0)
         secant = torch.where(secant > 0, secant, 1).clamp(max=slope.longest).maximum(safe / 16)
         step = torch.where(progress & ~settled & (not newton), secant, secant.minimum(safe))
@@ -191,16 +197,17 @@ class _Centre(linalg.Operation):
         def to_offset(value: Tensor, cotangent: Tensor) -> Tensor:
             return torch.autograd.grad(value, offset, cotangent, retain_graph=True)[0]
 
-        hessian = slope.curvature().hessian if slope.curvature else None
-
         def remainder(z: Tensor) -> Slope:
-            image = -to_offset(slope.direction, z) if hessian is None else hessian(z)
-            return Slope(target - image, 1.0, slope.safe, longest=2.0**10)
+            return Slope(target + to_offset(slope.direction, z), 1.0, slope.safe, longest=2.0**10)
 
         target = to_offset(centre, grad)
         size = linalg.frobenius(target)[..., None, None].clamp(min=torch.finfo(grad.dtype).tiny)
         target = target / size
-        solution = descend(remainder, torch.add, target)
+        if slope.curvature is None:
+            solution = descend(remainder, torch.add, target)
+        else:
+            curvature, tolerance = slope.curvature(True), torch.finfo(grad.dtype).eps ** 1.75
+            solution = _conjugate_gradients(curvature, target, tolerance, GRADIENT_PRODUCTS)
         return linalg.gradients(slope.direction, solution * size, needs, inputs, graph=False)
 
     def reference(self, *inputs: Tensor) -> Tensor:

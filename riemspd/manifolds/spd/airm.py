@@ -33,20 +33,21 @@ def _towards(x: Tensor, y: Tensor, t: Tensor | float) -> Tensor:
     return _factor(x, Spectrum(logarithm * (t / 2), logs * (constant / 2), vectors))
 
 
-def _curvature(logs: Tensor, vectors: Tensor, weights: Tensor) -> Curvature:
+def _curvature(logs: Tensor, vectors: Tensor, weights: Tensor, exact: bool) -> Curvature:
     """Each point's Hessian multiplies entry ij in its eigenbasis by δ coth δ, δ = (lᵢ - lⱼ)/2.
 
-    Single precision is enough for their excess over the identity, which only corrects a step.
+    Single precision is enough for their excess over the identity, unless it must be ``exact``.
     """
     dtype, narrow = vectors.dtype, torch.complex64 if vectors.is_complex() else torch.float32
-    halves, vectors, weights = (logs / 2).float(), vectors.to(narrow), weights.detach().float()
-    gaps = (halves[..., :, None] - halves[..., None, :]).abs_().add_(2**-20)
+    vectors = vectors if exact else vectors.to(narrow)
+    halves, weights = (logs / 2).to(vectors.real.dtype), weights.detach().to(vectors.real.dtype)
+    gaps = (halves[..., :, None] - halves[..., None, :]).abs_().add_(2**-40)
     excess = gaps.div_(gaps.tanh()).sub_(1)
     n = logs.shape[-1]
     typical = 1 + linalg.weighted_sum(excess, weights).sum((-2, -1), keepdim=True) / (n * n)
 
     def hessian(c: Tensor) -> Tensor:
-        terms = primitives.weigh(vectors, c.to(narrow)[..., None, :, :], excess)
+        terms = primitives.weigh(vectors, c.to(vectors.dtype)[..., None, :, :], excess)
         return c + linalg.weighted_sum(terms, weights).to(dtype)
 
     def rough_inverse(c: Tensor) -> Tensor:
