@@ -1,32 +1,44 @@
 """Weights on manifolds: making them, and noticing when an optimiser has moved them off."""
 
 import torch
-from geoopt import ManifoldParameter
+from geoopt import Manifold, ManifoldParameter
 from torch import Tensor
 from torch.types import Device
 
-from riemspd import checks, linalg
+from riemspd import _torch, checks, linalg
 from riemspd.manifolds import SPD, Stiefel
 
 # Above float32 rounding and finite-difference steps, below one step of a plain optimiser.
 _ORTHONORMAL = 5e-5
 
 
-def stiefel_weight(*size: int, device: Device, dtype: torch.dtype | None) -> ManifoldParameter:
+def manifold_weight(
+    manifold: Manifold, *size: int, device: Device, dtype: torch.dtype | None
+) -> torch.nn.Parameter:
+    """An uninitialised parameter that optimisers keep on ``manifold``."""
+    values = torch.empty(size, device=device, dtype=dtype)
+    if not _torch.traced(values):
+        return ManifoldParameter(values, manifold)
+    weight = torch.nn.Parameter(values)  # a fake tensor cannot change its class
+    weight.manifold = manifold  # type: ignore[attr-defined]
+    return weight
+
+
+def stiefel_weight(*size: int, device: Device, dtype: torch.dtype | None) -> torch.nn.Parameter:
     """An uninitialised parameter with orthonormal columns; see :func:`reset_orthonormal`."""
-    return ManifoldParameter(torch.empty(size, device=device, dtype=dtype), Stiefel())
+    return manifold_weight(Stiefel(), *size, device=device, dtype=dtype)
 
 
 def spd_weight(
     manifold: SPD, *size: int, device: Device, dtype: torch.dtype | None
-) -> ManifoldParameter:
+) -> torch.nn.Parameter:
     """An uninitialised positive definite parameter; see :func:`reset_to_identity`.
 
     Under an incomplete metric it is optimised with AIRM, since a few steps of a fixed length would
     otherwise reach a singular matrix.
     """
     manifold = manifold if manifold.metric.complete else SPD()
-    return ManifoldParameter(torch.empty(size, device=device, dtype=dtype), manifold)
+    return manifold_weight(manifold, *size, device=device, dtype=dtype)
 
 
 @torch.no_grad()
