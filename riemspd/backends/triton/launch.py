@@ -1,0 +1,48 @@
+"""Running a kernel: its tile, its warps, and its operands' layout."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MIN_TILE, MAX_TILE = 16, 64  # the least that tl.dot takes, and the most that registers hold
+_BYTES_PER_WARP = 1024  # of a tile: eight registers in each thread
+_MAX_WARPS = 8  # more would leave a thread fewer than _MAX_REGISTERS
+_MAX_REGISTERS = 255  # the hardware's limit. Unless told it, ptxas spills well below.
+
+
+def packed(x: Tensor) -> Tensor:
+    """The same values as a kernel reads them: in row order, with no pending negation."""
+    return x.resolve_neg().contiguous()
+
+
+def repeating(x: Tensor | None, batch: tuple[int, ...]) -> tuple[Tensor | None, int]:
+    """An operand of a broadcast ``batch``, and after how many matrices it repeats."""
+    if x is None:
+        return None, 0
+    if math.prod(x.shape[:-2]) == 1:
+        return packed(x), 1
+    return packed(x.expand(*batch, -1, -1)), math.prod(batch)
+
+
+def launch(
+    name: str, batch: tuple[int, ...], sides: tuple[int, ...], *operands: Any, **options: bool
+) -> None:
+    """Run a kernel of ``programs`` on each item of a batch. ``sides`` is (n,) or (n, m)."""
+    from riemspd.backends.triton import programs  # imports Triton
+
+    tiles = [max(MIN_TILE, 1 << (side - 1).bit_length()) for side in sides]
+    warps = min(tiles[0] * tiles[-1] * operands[0].element_size() // _BYTES_PER_WARP, _MAX_WARPS)
+    with torch.cuda.device_of(operands[0]):
+        # If the compiler fused a product into a sum across threads, each would round that sum in
+        # its own way, and they could disagree on a branch. The kernels call tl.fma themselves.
+        getattr(programs, name)[(math.prod(batch),)](
+            *operands,
+            *sides,
+            *tiles,
+            **options,
+            num_warps=warps,
+            enable_fp_fusion=False,
+            maxnreg=_MAX_REGISTERS,
+        )
