@@ -8,12 +8,12 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks import inputs, peers
 from benchmarks.timing import OURS, Case
-from riemspd import models, nn
+from riemspd import deferred_checks, models, nn
 from riemspd.optim import RiemannianAdam
 
 CLASSES = 4
 NAMES = ["GraphCSPNet", "TensorCSPNet", "SPDNet", "TSMNet", "EEGSPDNet", "PhaseSPDNet", "Green"]
-NAMES += ["MAtt", "SPDNetAE", "RHOP"]
+NAMES += ["MAtt", "SPDNetAE", "RHOP", "SPDNet on signals"]
 
 
 def contest(name, trials, chans, samples):
@@ -45,7 +45,7 @@ def contest(name, trials, chans, samples):
         sizes = {"in_features": 3 * chans}
     else:
         x = torch.randn(trials, *[9] * (name == "TensorCSPNet"), chans, samples)
-        pair = getattr(models, name), getattr(spd_learn.models, name)
+        pair = [getattr(library, name.split()[0]) for library in (models, spd_learn.models)]
     if name == "SPDNet":
         x, sizes["input_type"] = inputs.wishart(trials, n=chans), "cov"
     if name == "PhaseSPDNet":
@@ -69,7 +69,8 @@ def training_step(who, module, run, x):
         (cross_entropy(logits, labels) + penalty).backward()
         optimizer.step()
 
-    return step
+    # On a GPU, the step's checks are then read back once, at its end.
+    return deferred_checks()(step) if who == OURS and not x.is_cpu else step
 
 
 def prediction(who, module, run, x):
@@ -88,7 +89,7 @@ def case(name, trials, chans, samples, work=training_step):
         }
 
     what = f"step, {trials} trials" if work is training_step else "one prediction"
-    size = f"{chans}×{chans}" if name.startswith("SPDNet") else f"{chans}×{samples}"
+    size = f"{chans}×{chans}" if name in ("SPDNet", "SPDNetAE") else f"{chans}×{samples}"
     if name == "RHOP":
         size = f"{samples // 10} tokens of {3 * chans}"
     return Case(f"{name} {what}, {size}", build, same_result=False)
@@ -99,7 +100,14 @@ def highlights():
         yield case(name, 32 if name == "TensorCSPNet" else 64, 22, 1000)
 
 
+def short_trials():
+    for name in ("SPDNet on signals", "TSMNet", "MAtt"):
+        for trials in (56, 64, 72):
+            yield case(name, trials, 22, 512)
+
+
 def sweep():
+    yield from short_trials()
     for name in NAMES:
         for size in ((48, 19, 480), (80, 26, 750), (32, 8, 256), (12, 21, 480)):
             yield case(name, *size)
