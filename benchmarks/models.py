@@ -35,10 +35,14 @@ def contest(name, trials, chans, samples):
         ours = models.SPDNetAE(**sizes, bimap_dims=dims, input_type="cov")
         theirs = peers.SPDNetAE(chans, CLASSES, dims)
 
-        def both(x):
-            return ours(x), ours.reconstruction_loss(x, ours.autoencode(x))
+        def logits_and_loss(x):
+            code = ours.encode(x)
+            return ours.classify(code), ours.reconstruction_loss(x, ours.decode(code))
 
-        return inputs.wishart(trials, n=chans), {OURS: (ours, both), "spd_learn": (theirs, theirs)}
+        return inputs.wishart(trials, n=chans), {
+            OURS: (ours, logits_and_loss),
+            "spd_learn": (theirs, theirs),
+        }
 
     if name == "RHOP":
         x, pair = torch.randn(trials, samples // 10, 3 * chans), (nn.RHOP, peers.RHOP)

@@ -245,6 +245,7 @@ class Model(ManifoldModule):
     def _variances(self, x: Tensor) -> Tensor:
         """Each channel's variance in each trial of an input, ``(trials, ..., C)``."""
         if self.input_type == "cov":
+            linalg.check_symmetric(x)  # later it would be named by its place in a shuffled batch
             return linalg.diagonal(x).clone()
         return series.in_chunks(
             lambda chunk: series.center(chunk).square().mean(-1), series.as_signals(x)
@@ -254,9 +255,7 @@ class Model(ManifoldModule):
         """``x`` as the signals or covariances that the model was built for."""
         x = linalg.as_tensor(x)
         if self.input_type == "cov":
-            x = self._matrices(x, 'x, with input_type="cov",')
-            linalg.check_symmetric(x)
-            return x
+            return self._matrices(x, 'x, with input_type="cov",')
         if x.ndim < 2 or x.shape[-2] != self.n_chans:
             raise ValueError(
                 f"Expected x shaped (trials, {self.n_chans}, samples), got {tuple(x.shape)}."

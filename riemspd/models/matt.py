@@ -60,9 +60,8 @@ class MAtt(Model):
         self.cov = nn.WindowedConvCov(n_chans, n, temporal_kernel_size, n_patches, device, dtype)
         self.trace_norm = nn.TraceNorm(_FLOOR)
         self.attention = nn.SPDAttention(n, m, metric, device=device, dtype=dtype)
-        self.tangent = nn.TangentSpace(m, metric, floor=_FLOOR)
         self.classifier = torch.nn.Linear(
-            n_patches * self.tangent.out_features, n_outputs, device=device, dtype=dtype
+            n_patches * m * (m + 1) // 2, n_outputs, device=device, dtype=dtype
         )
 
     @classmethod
@@ -83,4 +82,4 @@ class MAtt(Model):
     def _embed(self, z: Tensor) -> Tensor:
         with unchanged_on_error(self.cov):  # its batch norms have already seen a batch that fails
             matrices = self.trace_norm(shrink(self.cov(z), self.shrinkage))
-            return self.tangent(self.attention(matrices)).flatten(1)
+            return self.attention.tangent(matrices, _FLOOR).flatten(1)

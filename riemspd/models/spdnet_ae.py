@@ -112,10 +112,9 @@ class SPDNetAE(Model):
         return cast_like(normalize(cov(x)), self.last_layer.weight)
 
     @checks.checked
-    @linalg.full_precision
     def forward(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
         if domains is None and self._is_front_end_output(linalg.as_tensor(x)):
-            return self.classifier(self._vectors(self.encode(x)))
+            return self.classify(self.encode(x))
         return super().forward(x, domains)
 
     @checks.checked
@@ -126,6 +125,12 @@ class SPDNetAE(Model):
             # Changes nothing in the front end's output, and keeps other units above the floor.
             return self.encoder(self.cov_frontend[1](x))
         return self._encode_prepared(self.prepare(x))
+
+    @checks.checked
+    @linalg.full_precision
+    def classify(self, Z: Tensor) -> Tensor:
+        """Logits from codes, so that a loss on both logits and reconstruction encodes once."""
+        return self.classifier(self._vectors(Z))
 
     @checks.checked
     def decode(self, Z: Tensor) -> Tensor:

@@ -102,7 +102,7 @@ def cross_spectrum(
         transform = torch.fft.rfft if chunk.numel() else torch.Tensor.cfloat
         spectra = transform(center(chunk) * taper)
         parts = (spectra[..., within] * roots for within, roots in bins)
-        return torch.stack([linalg.matmul(part, part.mH) for part in parts], -3)
+        return torch.stack([linalg.gram(part) for part in parts], -3)
 
     # Twice, for the negative frequencies.
     s = average(in_chunks(run, x, growth=2), n_times * taper.square().sum() / 2)

@@ -104,7 +104,7 @@ def band_covariances(x: Tensor, filters: Tensor) -> Tensor:
         # Parseval's identity also counts the K - 1 outputs that straddle the two ends.
         ends = torch.cat([x[..., 1 - taps :], x[..., : taps - 1]], -1)
         wrapped = _scatter(ends, filters)
-        scatter = _circular_scatter(x, filters) - wrapped
+        scatter = linalg.sym(_circular_scatter(x, filters)) - wrapped
         # A steep drift is a jump between the ends, whose rounding can drown what is left.
         lost = linalg.mean_eigenvalue(wrapped) / _MOST_CANCELLATION
         if checks.maybe(lost > linalg.mean_eigenvalue(scatter)):

@@ -1,5 +1,7 @@
 """Empirical covariances of real and complex signals."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -7,15 +9,32 @@ from riemspd import checks, linalg
 from riemspd.signal.series import as_signals, center, check_finite, in_chunks, takes_unequal_lengths
 
 
+class _Scatter(linalg.Operation):
+    """Its gradient needs no centring of its own, being a product with centred signals."""
+
+    def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
+        centered = center(inputs[0])
+        return linalg.gram(centered), (centered,) if keep else ()
+
+    def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
+        twice, centered = grad + grad.mT, saved[1]
+        if centered.stride(-2) == 1:  # in the layout of the signals, as a convolution wants it
+            return (linalg.matmul(centered.mT, twice).mT,)
+        return (linalg.matmul(twice, centered),)
+
+    def reference(self, *inputs: Tensor) -> Tensor:
+        return linalg.gram(center(inputs[0]))
+
+
 def scatter(x: Tensor) -> Tensor:
-    """XXᵀ of the centred signals."""
-    return linalg.gram(center(x))
+    """XXᵀ of the centred signals, exactly symmetric."""
+    return _Scatter()(x)
 
 
 def average(total: Tensor, count: int | Tensor) -> Tensor:
-    """Turn sums of ``count`` outer products into exactly symmetric, finite covariances."""
+    """Turn sums of ``count`` outer products into covariances, unless they are not finite."""
     check_finite(linalg.diagonal(total))
-    return (total + total.mH).div_(2 * count)
+    return total / count
 
 
 @takes_unequal_lengths

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -84,8 +85,16 @@ class SampleError(ValueError):
         )
 
 
+def plainly_finite(x: Tensor) -> bool:
+    """Whether a free look shows x to be finite, which spares making a mask."""
+    least, most = linalg.extent(x) if not x.is_complex() else (-math.inf, math.inf)
+    return -math.inf < least and most < math.inf
+
+
 def check_finite(summary: Tensor) -> None:
     """Refuse signals unless ``summary``, one number a channel such as its variance, is finite."""
+    if plainly_finite(summary):
+        return
     bad = ~summary.detach().isfinite()
     checks.refuse(
         bad,

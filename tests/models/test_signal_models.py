@@ -185,3 +185,11 @@ def test_default_sizes_learn_real_eeg_in_volts(cls, data_folder):
     model = cls(21, 2, **({"sfreq": 160, "oct_min": 3, "oct_max": 5} if cls is Green else {}))
     train(model, x[~test], y[~test], steps=20)
     assert (model.eval()(x[test]).argmax(1) == y[test]).sum() >= 11  # of 15
+
+
+@pytest.mark.parametrize("metric", ["LEM", "LCM"])
+def test_matt_equals_its_layers_applied_in_turn(x, metric):
+    model = build(MAtt, metric=metric, n_patches=3, dtype=torch.float64)
+    attended = model.attention(model.trace_norm(model.cov(model.prepare(x))))
+    vectors = nn.TangentSpace(metric=metric)(nn.ReEig(1e-4, relative=False)(attended))
+    assert_close(model(x), model.classifier(vectors.flatten(1)))

@@ -23,6 +23,7 @@ def test_encode_takes_the_front_ends_output(input_type):
     x = covariance(x) if input_type == "cov" else x
     assert_near(model.encode(model.cov_frontend(x)), model.encode(x), 1e-5)
     assert_near(model(model.cov_frontend(x)), model(x), 1e-5)
+    assert_near(model.classify(model.encode(x)), model(x), 1e-6)
     assert_near(model.autoencode(x), model.decode(model.encode(x)), 1e-6)
     assert_spd(model.autoencode(x))
 

@@ -206,16 +206,19 @@ class WindowedConvCov(ManifoldModule):
         # As window_bounds, but made on the device.
         edges = torch.arange(self.n_windows + 1, device=x.device) * length // self.n_windows
         counts = edges.diff()[:, None].to(x.dtype)
-        covariances, means = average(packed[..., 1:, :], counts[..., None]), packed[..., 0, :]
+        covariances, means = (
+            average(packed[..., 1:, :], counts[..., None]),
+            packed[..., 0, :] / counts,
+        )
         gain = self._temporal_gain(means, linalg.diagonal(covariances), counts / length)
         return covariances * gain.outer(gain)
 
     def _window_moments(self, y: Tensor) -> Tensor:
-        """Each window's mean, as a row above its scatter matrix."""
-        packed = []
-        for window in windows(y, self.n_windows):
-            mean = window.mean(-1, keepdim=True)
-            packed.append(torch.cat([mean.mT, linalg.gram(window - mean)], -2))
+        """Each window's sum, as a row above its scatter matrix."""
+        packed = [
+            torch.cat([window.sum(-1)[..., None, :], scatter(window)], -2)
+            for window in windows(y, self.n_windows)
+        ]
         return torch.stack(packed, 1)
 
     def _spatial_gain(self, x: Tensor) -> Tensor:

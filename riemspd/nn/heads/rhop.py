@@ -13,6 +13,7 @@ from riemspd import checks, linalg
 from riemspd.manifolds import SPD, Metric
 from riemspd.nn.inputs import as_mask, check_range, check_sizes
 from riemspd.nn.module import ManifoldModule
+from riemspd.signal.series import plainly_finite
 
 
 @dataclass
@@ -24,26 +25,33 @@ class _Gaussian(linalg.Operation):
     eps: float
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        x, count = linalg.widest(inputs[0]), inputs[1]
-        mean = x.sum(-2, keepdim=True) / count
-        _refuse_sequences(
-            ~mean[..., 0, :].sum(-1).isfinite(),
-            "The tokens have a NaN or infinite value in {}. If it is padding, pass a mask.",
-        )
+        x = linalg.widest(inputs[0])
+        count, freedom = _counts(*inputs)
+        total = x.sum(-2, keepdim=True)
+        if not plainly_finite(total):
+            _refuse_sequences(
+                ~total.isfinite().all(-1)[..., 0],
+                "The tokens have a NaN or infinite value in {}. If it is padding, pass a mask.",
+            )
+        mean = total / count
         # Centring the sums loses no more than adding βμμᵀ does.
-        covariance = (x.mT @ x).sub_((mean.mT * mean).mul_(count)).div_(_freedom(count))
+        covariance = torch.addcmul(linalg.matmul(x.mT, x), total.mT, mean, value=-1).div_(freedom)
         linalg.diagonal(covariance).add_(self.eps)
         row = F.pad(mean, (0, 1), value=self.alpha / self.beta)
-        return F.pad(covariance, (0, 1, 0, 1)).add_(row.mT * row, alpha=self.beta), (x, row)
+        return torch.addcmul(F.pad(covariance, (0, 1, 0, 1)), row.mT, row, value=self.beta), (
+            x,
+            row,
+        )
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
-        tokens, count, x, row = saved
+        *inputs, x, row = saved
+        count, freedom = _counts(*inputs)
         twice = (grad + grad.mT)[..., :-1]
-        slope = twice[..., :-1, :] / _freedom(count)
+        slope = twice[..., :-1, :] / freedom
         to_mean = twice.mul_(self.beta / count).sub_(F.pad(slope, (0, 0, 0, 1)))
         shift = to_mean.mul_(row.mT).sum(-2, keepdim=True)
         # With few tokens, the slope is about 1/ε across them, and this product cancels it.
-        return (x @ slope).add_(shift).to(tokens.dtype), None
+        return linalg.matmul(x, slope).add_(shift).to(inputs[0].dtype), *[None] * len(inputs[1:])
 
     def reference(self, *inputs: Tensor) -> Tensor:
         return self.forward(False, *inputs)[0]
@@ -57,8 +65,12 @@ def _refuse_sequences(failed: Tensor, message: str) -> None:
     )
 
 
-def _freedom(count: Tensor) -> Tensor:
-    return (count - 1).clamp(min=1)
+def _counts(x: Tensor, keep: Tensor | None = None) -> tuple[Tensor | int, Tensor | int]:
+    """The number of tokens in each sequence, and the degrees of freedom of their covariance."""
+    if keep is None:
+        return x.shape[-2], max(x.shape[-2] - 1, 1)
+    count = linalg.widest(keep.sum(-2, keepdim=True))
+    return count, (count - 1).clamp(min=1)
 
 
 class GaussianSPD(ManifoldModule):
@@ -101,8 +113,8 @@ class GaussianSPD(ManifoldModule):
 
     def embed(self, x: Tensor, keep: Tensor | None) -> Tensor:
         """The matrix in float64, from tokens that are zero where ``keep`` is false."""
-        count = x.new_full((), x.shape[-2]) if keep is None else keep.sum(-2, keepdim=True)
-        return _Gaussian(self.alpha, self.beta, self.eps)(x, linalg.widest(count))
+        gaussian = _Gaussian(float(self.alpha), float(self.beta), float(self.eps))
+        return gaussian(x) if keep is None else gaussian(x, keep)
 
 
 class RHOP(ManifoldModule):

@@ -8,6 +8,7 @@ from torch.types import Device
 
 from riemspd import checks, linalg
 from riemspd.manifolds import SPD, Metric
+from riemspd.manifolds.spd.lem import LEM
 from riemspd.nn.inputs import as_mask, as_matrices
 from riemspd.nn.matrix.bimap import BiMap
 from riemspd.nn.module import ManifoldModule
@@ -62,11 +63,30 @@ class SPDAttention(ManifoldModule):
             allowed = _pairwise(as_mask(mask, x.device), x.shape[:-2])
             x = _fill_padding(x, allowed.any(-2))
         distances = self.manifold.cdist(self.query(x), self.key(x))
-        scores = (1 + distances.log1p()).reciprocal()
+        scores = _scores(distances)
         if allowed is not None:
             scores = scores.masked_fill(~allowed, -math.inf)
         values = self.value(x).unsqueeze(-4)
         return self.manifold.mean(values, scores.softmax(-1), dim=-3, n_iter=self.n_iter)
+
+    @checks.checked
+    @linalg.full_precision
+    def tangent(self, x: Tensor, floor: float | None = None) -> Tensor:
+        """``to_vector(self(x), floor=floor)``, for short sequences with no eigenvalue below it.
+
+        Under LEM the mean is taken between logarithms, so one decomposition replaces five.
+        """
+        if type(self.manifold.metric) is not LEM or self.out_features > self.in_features:
+            return self.manifold.to_vector(self(x), floor=floor)
+        weights = torch.stack([bimap.projection() for bimap in (self.query, self.key, self.value)])
+        projected = linalg.congruence(weights, self.query.checked(x).unsqueeze(-3))
+        queries, keys, values = self.manifold.to_vector(projected, floor=floor).unbind(-2)
+        distances = torch.linalg.vector_norm(queries.unsqueeze(-2) - keys.unsqueeze(-3), dim=-1)
+        return linalg.matmul(_scores(distances).softmax(-1), values)
+
+
+def _scores(distances: Tensor) -> Tensor:
+    return (1 + distances.log1p()).reciprocal()
 
 
 def _pairwise(mask: Tensor, shape: torch.Size) -> Tensor:
