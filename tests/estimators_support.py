@@ -3,6 +3,8 @@
 import mne
 import numpy as np
 
+from riemspd.estimators import FilterBank
+
 NAMES = np.array(["left", "right"])
 SMALL = {
     "SPDNet": {},
@@ -33,3 +35,10 @@ def problem(n_trials=24, n_chans=4, n_times=64, n_domains=1, seed=0):
 def as_epochs(X, sfreq=100.0, types="eeg"):
     info = mne.create_info([f"E{i}" for i in range(X.shape[1])], sfreq, types)
     return mne.EpochsArray(X, info, verbose=False)
+
+
+def recorded_imagery(data_folder):
+    """The 60 trials of S007's motor channels at 8-30 Hz, in volts, and their four classes."""
+    with np.load(data_folder / "eegmmidb" / "S007.npz") as data:
+        volts = data["X"][:, :21] * np.float64(data["scale"])
+        return FilterBank(160, (8, 30), crop=(160, 640)).transform(volts), data["y"]

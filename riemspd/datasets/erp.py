@@ -78,7 +78,7 @@ def _wave(latency: float, width: float) -> NDArray:
 
 
 def _trial(rng: Generator, mixing: NDArray, latency: float, peak: float) -> NDArray:
-    sources = 8e-6 * noise(rng, mixing.shape[1], np.maximum(_FREQUENCIES, 1) ** -0.5)
+    sources = 4e-6 * noise(rng, mixing.shape[1], np.maximum(_FREQUENCIES, 1) ** -0.5)
     sources[0] += peak * rng.lognormal(0, 0.2) * _wave(rng.normal(latency, 0.025), 0.06)
     sources[1] += 6e-6 * (_wave(0.1, 0.015) - _wave(0.17, 0.025))
     sources[1] += 8e-6 * noise(rng, 1, np.exp(-(((_FREQUENCIES - 10) / 2) ** 2)))[0]

@@ -3,8 +3,30 @@
 from riemspd._extras import requires_extra
 
 with requires_extra("estimators"):
-    from riemspd.estimators.geometric import MDM, TangentSpace
+    from riemspd.estimators.classify import MDM
+    from riemspd.estimators.cluster import KMeans, Potato
+    from riemspd.estimators.domains import adapt
+    from riemspd.estimators.interpret import patterns
     from riemspd.estimators.neural.classifier import SPDClassifier
+    from riemspd.estimators.scoring import scorer
     from riemspd.estimators.signals import Covariances, FilterBank
+    from riemspd.estimators.spatial import CSP, SPoC
+    from riemspd.estimators.tangent import Recenter, TangentSpace
+    from riemspd.estimators.xdawn import XdawnCovariances
 
-__all__ = ["MDM", "Covariances", "FilterBank", "SPDClassifier", "TangentSpace"]
+__all__ = [
+    "CSP",
+    "MDM",
+    "Covariances",
+    "FilterBank",
+    "KMeans",
+    "Potato",
+    "Recenter",
+    "SPDClassifier",
+    "SPoC",
+    "TangentSpace",
+    "XdawnCovariances",
+    "adapt",
+    "patterns",
+    "scorer",
+]

@@ -1,7 +1,7 @@
 """Subjects and sessions: their labels, their routing, and adaptation to new ones."""
 
 from collections.abc import Collection, Hashable
-from numbers import Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +45,7 @@ class DomainEstimator(TrialEstimator):
     transductive: bool
     domains_: list[Hashable]
 
-    def adapt(self, X: Any, *, domains: Any = None, memory: float | None = None) -> Self:
+    def adapt(self, X: Any, *, domains: Any = None, memory: int | None = None) -> Self:
         """Add unlabelled trials, even a single one, to the stored statistics of their domains.
 
         Args:
@@ -55,8 +55,8 @@ class DomainEstimator(TrialEstimator):
             memory: about how many of a domain's latest trials count. By default, all do.
         """
         check_is_fitted(self)
-        if memory is not None and not (isinstance(memory, Real) and memory >= 1):
-            raise ValueError(f"memory must be at least 1 trial, or None, got {memory!r}.")
+        if memory is not None and not (isinstance(memory, Integral) and memory >= 1):
+            raise ValueError(f"memory must be a number of trials or None, got {memory!r}.")
         self._check_adaptive()
         trials = self._open(X)
         groups = read_domains(domains, len(trials), self.domains_)
@@ -69,7 +69,7 @@ class DomainEstimator(TrialEstimator):
         """X, read as the training trials were."""
         raise NotImplementedError
 
-    def _adapt(self, trials: Trials, groups: Groups, memory: float | None) -> None:
+    def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
         """Update the statistics of these domains; on failure, change nothing."""
         raise NotImplementedError
 
@@ -152,13 +152,20 @@ class DomainRegressor(RegressorMixin, DomainEstimator):
         return r2_score(y, self.predict(X, domains=domains), sample_weight=sample_weight)
 
 
-def adapt(estimator: Any, X: Any, *, domains: Any = None, memory: float | None = None) -> Any:
+def adapt(estimator: Any, X: Any, *, domains: Any = None, memory: int | None = None) -> Any:
     """Call ``adapt`` on each step of a fitted pipeline that has it, and return the pipeline.
 
     Args:
         estimator: a pipeline, a search over one, or a single estimator.
         X: unlabelled trials, as the first step takes them.
         domains, memory: as for :meth:`MDM.adapt`.
+
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from riemspd.estimators import MDM, Covariances
+    >>> X, y = np.random.randn(20, 3, 100), [0, 1] * 10
+    >>> pipeline = make_pipeline(Covariances(), MDM(transductive=True)).fit(X, y)
+    >>> adapt(pipeline, X[:1], domains=["new"])[-1].domains_
+    ['training', 'new']
     """
     steps = steps_of(estimator)
     adaptive = [step for step in steps if getattr(step, "domains_", None)]
@@ -196,7 +203,7 @@ def accompanied(output: NDArray, X: Any, target: Any, transform: Any) -> NDArray
     """The ``output`` of ``fit_transform(X)``, which takes the transformed target along."""
     if target is None:
         return output
-    output = output.view(_Accompanied)
+    output = np.asarray(output).view(_Accompanied)
     output.target = with_target(X, target, transform)
     return output
 

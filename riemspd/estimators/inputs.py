@@ -14,6 +14,8 @@ from torch.utils.data import Dataset, IterableDataset
 
 from riemspd import linalg
 from riemspd.estimators.layout import Layout, pick_channels
+from riemspd.nn.inputs import looks_like_matrices
+from riemspd.signal.series import SampleError, check_finite, counted_from
 
 #: Which trials to read.
 Index = slice | Tensor
@@ -21,7 +23,6 @@ Index = slice | Tensor
 _Read = Callable[[Index], Tensor | list[Tensor]]
 
 _CHUNK = 2**20  # numbers read at a time
-_NEARLY_SYMMETRIC = 0.2  # square signals differ from their transpose by about their own size
 
 
 class Trials:
@@ -59,25 +60,23 @@ class Trials:
             )
         return x
 
-    def chunks(self, size: int = _CHUNK) -> Iterator[tuple[slice, Tensor]]:
+    def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Tensor]]:
         """Runs of equally long trials, of about ``size`` numbers at most, and their places in X."""
-        step = max(size // (math.prod(self.layout.shape) * self.n_samples), 1)
+        step = max((size or _CHUNK) // (math.prod(self.layout.shape) * self.n_samples), 1)
         for start in range(0, max(len(self), 1), step):
             x = self._read(slice(start, min(start + step, len(self))))
             for run in _runs(x) if isinstance(x, list) else [x]:
                 yield slice(start, start + len(run)), run
                 start += len(run)
 
-    def map(self, function: Callable[..., Tensor], *others: Tensor, size: int = _CHUNK) -> Tensor:
+    def map(
+        self, function: Callable[..., Tensor], *others: Tensor, size: int | None = None
+    ) -> Tensor:
         """``function`` of each chunk and of its rows of ``others``, joined on the CPU."""
         result: Any = None
         for rows, chunk in self.chunks(size):
-            try:
+            with counted_from(rows.start):
                 part = function(chunk, *(other[rows] for other in others))
-            except ValueError as error:
-                if rows.start:
-                    error.add_note(f"Here index 0 stands for trial {rows.start} of X.")
-                raise
             if len(chunk) == len(self):
                 return part.cpu()
             if result is None:
@@ -137,36 +136,30 @@ def open_trials(
             "nilearn's (subjects, samples, regions), or time_axis=-1 if it is the last."
         )
     if n_chans == n_samples and len(trials) and not trials.layout.ch_names:
-        trials.matrices = _resemble_matrices(next(iter(trials)))
+        trials.matrices = looks_like_matrices(next(iter(trials)))
     if trials.matrices and expect == "signals":
         raise ValueError(
             "This step takes signals, but X already holds symmetric matrices. Leave the step out."
         )
-    return trials.then(lambda x, index: check_values(x, index, trials.matrices))
+    return trials.then(lambda x, index: _checked(x, index, trials.matrices))
 
 
-def check_values(x: Tensor, index: Index = slice(None), matrices: bool = False) -> Tensor:
-    """Return x, the trials at ``index``, if they are finite and either real or ``matrices``."""
-
-    def trial(row: int) -> int:
-        return (index.start or 0) + row if isinstance(index, slice) else int(index[row])
-
+def _checked(x: Tensor, index: Index, matrices: bool) -> Tensor:
+    """Return x, the trials at ``index``, if they are finite, and real or else Hermitian."""
     if x.is_complex() and not matrices:
         raise ValueError(
             f"Complex data not supported: X is {x.dtype}. Pass real signals, or Hermitian matrices."
         )
-    if not x.sum().isfinite() and not x.isfinite().all():
-        row, *_, channel, _ = (~x.isfinite()).nonzero()[0].tolist()
-        raise ValueError(
-            f"X has a NaN or infinite value in trial {trial(row)}, channel {channel}. Drop that "
-            "trial or interpolate the sample."
-        )
-    if matrices:
-        try:
-            linalg.check_symmetric(x)
-        except linalg.MatrixError as error:
-            error.index, error.name = (trial(error.index[0]), *error.index[1:]), "X"
-            raise
+    try:
+        if not x.sum().isfinite():
+            check_finite(x.sum(-1))
+        if matrices:
+            linalg.check_symmetric(x, "X")
+    except (SampleError, linalg.MatrixError) as error:
+        row, *rest = error.index
+        trial = (index.start or 0) + row if isinstance(index, slice) else int(index[row])
+        error.index = (trial, *rest)
+        raise
     return x
 
 
@@ -277,14 +270,3 @@ def _joined(trials: list[Tensor]) -> Tensor | list[Tensor]:
 
 def _runs(trials: list[Tensor]) -> Iterator[Tensor]:
     return (torch.stack(list(run)) for _, run in itertools.groupby(trials, lambda x: x.shape))
-
-
-def _resemble_matrices(x: Tensor) -> bool:
-    """Whether most square trials are nearly symmetric or triangular, as no signals are."""
-    x = x.nan_to_num(0, 0, 0)
-    x = x / x.abs().amax((-2, -1), keepdim=True).clamp(min=torch.finfo(x.real.dtype).tiny)
-    # An offset that the channels share is symmetric too.
-    spread = torch.linalg.matrix_norm(x - x.mean((-2, -1), keepdim=True).real)
-    symmetric = torch.linalg.matrix_norm(x - x.mH) <= _NEARLY_SYMMETRIC * spread
-    triangular = ~x.tril(-1).flatten(-2).any(-1) | ~x.triu(1).flatten(-2).any(-1)
-    return bool(2 * (symmetric | triangular).sum() > symmetric.numel())

@@ -1,44 +1,43 @@
-"""Transformers of signals, which learn nothing."""
+"""Transformers of signals: filters and covariances."""
 
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, TransformerMixin
 from torch import Tensor
 
 from riemspd import linalg, signal
-from riemspd.estimators.inputs import open_trials
+from riemspd.estimators.domains import TrialEstimator
+from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.layout import Layout
-from riemspd.nn.inputs import looks_like_matrices
-from riemspd.signal.series import in_chunks
+from riemspd.estimators.steps import RelayStep, StackStep, in_double, on_device
+from riemspd.signal.series import center, counted_from
+from riemspd.stats.scale import channel_amplitudes
 
-_ESTIMATORS = {"oas": signal.oas, "lwf": signal.ledoit_wolf, "scm": signal.covariance}
+Estimator = str | Callable[[Tensor], Tensor]
+
+_SHRUNK = {"oas": signal.oas, "lwf": signal.ledoit_wolf}
 _NINE_BANDS = tuple((low, low + 4) for low in range(4, 40, 4))
 
 
-class _SignalTransformer(TransformerMixin, BaseEstimator):
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Note the channels, which later data must share."""
-        self.layout_ = open_trials(X).layout
-        self.n_features_in_ = self.layout_.shape[0]
-        return self
+class _SignalTransformer(StackStep, RelayStep, TrialEstimator):
+    """Works unfitted too; once fitted, it holds later data to the training channels."""
 
-    def _read(self, X: Any) -> tuple[Tensor, Layout]:
-        trials = open_trials(X, getattr(self, "layout_", None))
-        x, layout = trials.take(), trials.layout
-        if len(x) and x.shape[-1] > 1 and looks_like_matrices(x):
-            raise ValueError(
-                f"{type(self).__name__} takes signals, but X already holds symmetric matrices. "
-                "Leave this step out."
-            )
-        return x, layout
+    time_axis: int | None
+
+    def inverse_transform(self, X: Any) -> Any:
+        """X as it is. The signals are lost, but the channels are theirs, as ``get_coef`` needs."""
+        return X
+
+    def _open(self, X: Any, fitted: bool = True) -> Trials:
+        layout = getattr(self, "layout_", None) if fitted else None
+        return open_trials(X, layout, time_axis=self.time_axis, expect="signals")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         tags.requires_fit = False
         return tags
 
@@ -46,35 +45,79 @@ class _SignalTransformer(TransformerMixin, BaseEstimator):
 class Covariances(_SignalTransformer):
     """A covariance for each trial: ``(trials, [bands,] C, T)`` to ``(trials, [bands,] C, C)``.
 
-    The result is float64, in squared signal units.
+    The result is float64, in squared signal units. Trials may differ in length. Shrinkage works on
+    channels divided by their typical amplitude, so a channel's gain only scales its row and column.
 
     Args:
         estimator: ``"oas"`` or ``"lwf"`` (Ledoit-Wolf), whose shrinkage keeps average-referenced
             EEG positive definite; ``"scm"``, without shrinkage; or a function of tensors, such as
-            those of :mod:`riemspd.signal`.
+            :func:`riemspd.signal.correlation`.
+        time_axis: the axis of X that holds the samples, if not the last: -2 for MOABB's
+            ``(trials, C, T, bands)`` and for nilearn's lists of ``(T, regions)``.
+        device: where to compute; by default, where X is.
+
+    Attributes:
+        amplitudes_: each channel's median standard deviation in training, ``([bands,] C)``. Before
+            ``fit``, each trial's own stand in for them.
 
     >>> Covariances().fit_transform(np.random.randn(5, 3, 100)).shape
     (5, 3, 3)
     """
 
-    def __init__(self, estimator: str | Callable[[Tensor], Tensor] = "oas") -> None:
+    def __init__(
+        self, estimator: Estimator = "oas", *, time_axis: int | None = None, device: Any = None
+    ) -> None:
         self.estimator = estimator
+        self.time_axis = time_axis
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, *, X_target_unlabeled: Any = None) -> Self:
+        """Note the channels and their amplitudes. ``X_target_unlabeled`` is for later steps."""
+        trials = self._open(X, fitted=False)
+        variances = in_double(trials.map(deviations)).square()
+        self.amplitudes_ = (
+            channel_amplitudes(variances.flatten(1)).view(variances.shape[1:]).numpy()
+        )
+        self.layout_ = trials.layout
+        self.n_features_in_ = self.n_features_out_ = trials.layout.shape[0]
+        return self
 
     def transform(self, X: Any) -> NDArray:
-        """The covariances of an array, a tensor or ``mne.Epochs``."""
-        method = self.estimator if callable(self.estimator) else _ESTIMATORS.get(self.estimator)
-        if method is None:
-            raise ValueError(
-                f"estimator must be one of {list(_ESTIMATORS)} or a function, got "
-                f"{self.estimator!r}."
-            )
-        return in_chunks(lambda x: method(linalg.widest(x)), self._read(X)[0]).numpy(force=True)
+        """The covariances of an array, a tensor, ``mne.Epochs``, a list or a ``Dataset``."""
+
+        def covariances(x: Tensor) -> Tensor:
+            x = linalg.widest(on_device(x, self.device))
+            return in_double(estimate(self.estimator, x, getattr(self, "amplitudes_", None)))
+
+        return self._open(X).map(covariances).numpy()
+
+    def _patterns_before(self, patterns: Tensor) -> Tensor:
+        return patterns
+
+
+def estimate(estimator: Estimator, x: Tensor, amplitudes: ArrayLike | None) -> Tensor:
+    """The covariances of x, shrunk in units of ``amplitudes`` or else of each trial's own."""
+    if callable(estimator):
+        return linalg.as_tensor(estimator(x))
+    if estimator == "scm":
+        return signal.covariance(x)
+    if estimator not in _SHRUNK:
+        raise ValueError(
+            f"estimator must be one of {[*_SHRUNK, 'scm']} or a function, got {estimator!r}."
+        )
+    return _SHRUNK[estimator](x, deviations(x) if amplitudes is None else amplitudes)
+
+
+def deviations(x: Tensor) -> Tensor:
+    """Each channel's standard deviation."""
+    return torch.linalg.vector_norm(center(x), dim=-1) / x.shape[-1] ** 0.5
 
 
 class FilterBank(_SignalTransformer):
     """Band-pass, then crop: ``(trials, C, T)`` to ``(trials, bands, C, samples)``.
 
-    The filters are those of :func:`riemspd.signal.filter_bank`.
+    The filters are those of :func:`riemspd.signal.filter_bank`. Trials that differ in length after
+    the crop come back as a list.
 
     Args:
         sfreq: the sampling rate in Hz. ``mne.Epochs`` bring their own.
@@ -82,6 +125,8 @@ class FilterBank(_SignalTransformer):
             GraphCSPNet and TensorCSPNet expect. One bare pair gives ``(trials, C, samples)``.
         crop: the ``(start, stop)`` samples to keep, to cut off the filters' ringing.
         stack: give ``(trials, bands·C, samples)``, with the bands as further channels.
+        causal: filter forwards only, as :class:`riemspd.signal.CausalFilter` does online.
+        time_axis: as for :class:`Covariances`.
 
     >>> FilterBank(sfreq=160, crop=(80, 400)).fit_transform(np.random.randn(5, 3, 480)).shape
     (5, 9, 3, 320)
@@ -94,22 +139,45 @@ class FilterBank(_SignalTransformer):
         *,
         crop: tuple[int | None, int | None] | None = None,
         stack: bool = False,
+        causal: bool = False,
+        time_axis: int | None = None,
     ) -> None:
         self.sfreq = sfreq
         self.bands = bands
         self.crop = crop
         self.stack = stack
+        self.causal = causal
+        self.time_axis = time_axis
 
-    def transform(self, X: Any) -> NDArray:
-        """The filtered signals of an array, a tensor or ``mne.Epochs``."""
-        x, layout = self._read(X)
+    def fit(self, X: Any, y: Any = None, *, X_target_unlabeled: Any = None) -> Self:
+        """Note the channels. ``X_target_unlabeled`` is for later steps."""
+        trials = self._open(X, fitted=False)
+        self.n_features_out_ = self._filter(next(iter(trials))[:1], trials.layout).shape[1]
+        self.layout_, self.n_features_in_ = trials.layout, trials.layout.shape[0]
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The filtered signals of an array, a tensor, ``mne.Epochs``, a list or a ``Dataset``."""
+        trials = self._open(X)
+        if not isinstance(X, list | tuple) and getattr(X, "ndim", None) != 1:
+            return trials.map(lambda x: self._filter(x, trials.layout)).numpy()
+        filtered: list[NDArray] = []
+        for rows, x in trials.chunks():
+            with counted_from(rows.start):
+                filtered.extend(self._filter(x, trials.layout).numpy(force=True))
+        return np.stack(filtered) if len({x.shape for x in filtered}) == 1 else filtered
+
+    def _filter(self, x: Tensor, layout: Layout) -> Tensor:
         if x.ndim != 3:
             raise ValueError(f"Expected X shaped (trials, channels, samples), got {x.shape}.")
         sfreq, window = self._sfreq(layout), self._window(x.shape[-1])
-        bands = np.atleast_2d(np.asarray(self.bands))
-        filtered = signal.filter_bank(x, sfreq, bands.tolist())[..., window].contiguous()
-        flat = self.stack or np.ndim(self.bands) == 1
-        return (filtered.flatten(1, 2) if flat else filtered).numpy(force=True)
+        bands = np.atleast_2d(np.asarray(self.bands)).tolist()
+        if self.causal:
+            filtered = signal.CausalFilter(sfreq, bands)(x)
+        else:
+            filtered = signal.filter_bank(x, sfreq, bands)
+        filtered = filtered[..., window].contiguous()
+        return filtered.flatten(1, 2) if self.stack or np.ndim(self.bands) == 1 else filtered
 
     def _sfreq(self, layout: Layout) -> float:
         sfreq = self.sfreq or layout.sfreq or getattr(self, "layout_", layout).sfreq
@@ -130,3 +198,10 @@ class FilterBank(_SignalTransformer):
                 f"{self.crop}."
             )
         return slice(start, stop)
+
+    def _patterns_before(self, patterns: Tensor) -> Tensor:
+        """Of a pattern over stacked bands, the map that they share most."""
+        if not self.stack:
+            return patterns
+        by_band = patterns.unflatten(-1, (-1, self.n_features_in_))
+        return torch.linalg.svd(by_band, full_matrices=False).Vh[:, 0]

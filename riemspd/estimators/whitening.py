@@ -9,12 +9,14 @@ from torch import Tensor
 from riemspd import linalg
 from riemspd.estimators.domains import Groups, domain_ids
 from riemspd.estimators.inputs import Index, Trials
+from riemspd.estimators.signals import deviations
+from riemspd.estimators.steps import in_double
 from riemspd.signal import covariance, shrink
 from riemspd.signal.series import center
+from riemspd.stats.domains import SETTLED, prior_trials
 
 _SHRINKAGE = 0.02  # keeps whitening from raising the noise of the weakest components
 _LOUD = 5  # times the median power: an artefact, rather than the effect of a class
-_ENOUGH = 20  # trials from which a domain's own mean is better than any blend
 
 
 class _Domain(NamedTuple):
@@ -45,7 +47,7 @@ class Whitening(NamedTuple):
         """For each domain, the matrix W that turns signals x into Wx."""
         return {label: domain.whitener for label, domain in self.domains.items()}
 
-    def updated(self, trials: Trials, groups: Groups, memory: float | None = None) -> "Whitening":
+    def updated(self, trials: Trials, groups: Groups, memory: int | None = None) -> "Whitening":
         """With these trials added to their domains, of which about ``memory`` trials count."""
         domains = dict(self.domains)
         for label, mean in _means(trials, groups, self).items():
@@ -78,11 +80,11 @@ class Whitening(NamedTuple):
 
     def _leaning(self, mean: Tensor, seen: int) -> Tensor:
         """The mean of few trials, blended with the training domains' at its own power."""
-        if self.prior is None or seen >= _ENOUGH:
+        if self.prior is None or seen >= SETTLED:
             return mean
         power = _power(_variances(mean), _variances(self.prior))[..., None, None]
         prior = self.prior * torch.where(power > 0, power, 1)
-        return prior.lerp(mean, seen / _ENOUGH)
+        return prior.lerp(mean, seen / (seen + prior_trials(seen)))
 
 
 def _means(trials: Trials, groups: Groups, stored: Whitening) -> dict[Hashable, Tensor]:
@@ -91,17 +93,16 @@ def _means(trials: Trials, groups: Groups, stored: Whitening) -> dict[Hashable, 
         return {}
 
     def covariances(x: Tensor) -> Tensor:
-        x = x.cpu().to(torch.promote_types(x.dtype, torch.float64))
-        return x if trials.matrices else covariance(x)
+        return in_double(x) if trials.matrices else covariance(in_double(x))
 
     def variances(x: Tensor) -> Tensor:
-        return _variances(covariances(x)) if trials.matrices else x.cpu().double().var(-1, False)
+        return _variances(covariances(x)) if trials.matrices else deviations(in_double(x)) ** 2
 
     powers = trials.map(variances)
     weights, ids = torch.zeros_like(powers[..., 0]), torch.full((len(trials),), -1)
     for place, (label, rows) in enumerate(groups.items()):
         old = stored.domains.get(label)
-        settled = old is not None and old.seen >= _ENOUGH > len(rows)
+        settled = old is not None and old.seen >= SETTLED > len(rows)
         usual = _variances(old.mean) if old and settled else None
         weights[rows], ids[rows] = _caps(powers[rows], usual) / len(rows), place
     totals = None

@@ -11,5 +11,6 @@ with requires_extra("plot"):
     from riemspd.plot.shapes import cone, ellipses
     from riemspd.plot.style import COLORS
     from riemspd.plot.time_frequency import graph
+    from riemspd.plot.topographies import patterns
 
-__all__ = ["COLORS", "cone", "ellipses", "embedding", "graph", "matrix", "spectra"]
+__all__ = ["COLORS", "cone", "ellipses", "embedding", "graph", "matrix", "patterns", "spectra"]

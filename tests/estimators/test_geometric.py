@@ -3,11 +3,13 @@ import pyriemann
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
-from riemspd import SPD
-from riemspd.estimators import MDM, Covariances, FilterBank, TangentSpace
-from tests.estimators_support import problem
+from riemspd import SPD, linalg, signal
+from riemspd.estimators import MDM, Covariances, TangentSpace
+from tests.device_support import Counts
+from tests.estimators_support import problem, recorded_imagery
 
 METRICS = ["AIRM", "LEM", "LCM", "PEM", "BW"]
 X, y, DOMAINS = problem(n_domains=3)
@@ -16,14 +18,12 @@ COVARIANCES = Covariances().fit_transform(X)
 
 @pytest.fixture(scope="module")
 def recorded(data_folder):
-    with np.load(data_folder / "eegmmidb" / "S007.npz") as data:
-        volts = data["X"][:, :21] * np.float64(data["scale"])
-        return FilterBank(160, (8, 30), crop=(160, 640)).transform(volts), data["y"], data["run"]
+    return recorded_imagery(data_folder)
 
 
 def test_tangent_space_reproduces_pyriemann(recorded):
-    signals, labels, _ = recorded
-    ours = make_pipeline(Covariances(), TangentSpace(), LogisticRegression())
+    signals, labels = recorded
+    ours = make_pipeline(Covariances(signal.oas), TangentSpace(), LogisticRegression())
     theirs = make_pipeline(
         pyriemann.estimation.Covariances("oas"),
         pyriemann.tangentspace.TangentSpace(),
@@ -47,7 +47,7 @@ def test_tangent_space_reproduces_pyriemann(recorded):
     ],
 )
 def test_mdm_reproduces_pyriemann(recorded, metric, name, scale):
-    signals, labels, _ = recorded
+    signals, labels = recorded
     matrices, weights = Covariances().transform(1e6 * signals), np.linspace(1, 3, 30)
     ours, theirs = MDM(metric, scale=scale), pyriemann.classification.MDM(name)
     for estimator in (ours, theirs):
@@ -80,22 +80,26 @@ class TestEachMetric:
     def test_weights_count_as_repeats(self, metric, estimator):
         counts = np.arange(len(y)) % 3
         estimator = clone(estimator).set_params(metric=metric)
-        weighted = clone(estimator).fit(COVARIANCES, y, counts, DOMAINS)
+        weighted = clone(estimator).fit(COVARIANCES, y, sample_weight=counts, domains=DOMAINS)
         repeated = estimator.fit(
             COVARIANCES.repeat(counts, 0), y.repeat(counts), domains=DOMAINS.repeat(counts)
         )
         np.testing.assert_allclose(
-            weighted.transform(COVARIANCES, DOMAINS),
-            repeated.transform(COVARIANCES, DOMAINS),
+            weighted.transform(COVARIANCES, domains=DOMAINS),
+            repeated.transform(COVARIANCES, domains=DOMAINS),
             atol=1e-7,
         )
 
     def test_a_new_domain_is_centred_on_its_own_trials(self, metric):
-        tangent = TangentSpace(metric).fit(COVARIANCES[:48], domains=DOMAINS[:48])
-        vectors = tangent.transform(COVARIANCES, DOMAINS)
-        np.testing.assert_allclose(vectors.reshape(3, 24, -1).mean(1), 0, atol=1e-7)
-        np.testing.assert_allclose(tangent.transform(COVARIANCES[:1], ["s0"]), vectors[:1])
-        assert list(tangent.frame_.centers) == ["s0", "s1"]
+        signals, _, domains = problem(n_trials=32, n_domains=3)
+        matrices = Covariances().fit_transform(signals)
+        tangent = TangentSpace(metric).fit(matrices[:64], domains=domains[:64])
+        vectors = tangent.transform(matrices, domains=domains)
+        np.testing.assert_allclose(vectors.reshape(3, 32, -1).mean(1), 0, atol=1e-7)
+        np.testing.assert_allclose(tangent.transform(matrices[:1], domains=["s0"]), vectors[:1])
+        back = tangent.inverse_transform(vectors[:64], domains=domains[:64])
+        np.testing.assert_allclose(back, matrices[:64], atol=1e-9 * matrices.max())
+        assert tangent.domains_ == ["s0", "s1"]
 
     def test_average_reference(self, metric):
         signals = np.float32(X[:24] - X[:24].mean(1, keepdims=True))
@@ -130,3 +134,31 @@ def test_bad_matrices_and_weights_are_named():
         MDM().fit(COVARIANCES, y, sample_weight=y == "right")
     with pytest.raises(ValueError, match=r"sample_weight\[0\] is -1"):
         MDM().fit(COVARIANCES, y, sample_weight=np.arange(len(y)) - 1)
+
+
+def test_medians_withstand_spikes(recorded):
+    signals, labels = (values[recorded[1] < 2] for values in recorded)
+    spiked = signals.copy()
+    spiked[[0, 20, 40], :, 100] += 0.05 * np.random.default_rng(0).standard_normal((3, 21))
+
+    def score(center, data):
+        return cross_val_score(make_pipeline(Covariances(), MDM(center=center)), data, labels, cv=3)
+
+    assert score("median", spiked).mean() > 0.8 and score("mean", spiked).mean() < 0.7
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", [TangentSpace, MDM])
+def test_the_reference_is_factored_once_unless_it_changes(kind, metric):
+    def decompositions(call):
+        with linalg.use_backend("torch"), Counts() as counts:
+            call()
+        return counts.decomposed.total()
+
+    fitted = kind(metric).fit(COVARIANCES, y)
+    before = fitted.transform(COVARIANCES)
+    decompositions(lambda: fitted.transform(COVARIANCES[:1]))
+    three, six = (decompositions(lambda n=n: fitted.transform(COVARIANCES[:n])) for n in (3, 6))
+    assert six == 2 * three
+    (fitted.reference_ if kind is TangentSpace else fitted.covmeans_)[...] *= 2
+    assert not np.allclose(fitted.transform(COVARIANCES), before)

@@ -11,9 +11,20 @@ X = problem(n_trials=6)[0]
 
 
 @pytest.mark.parametrize("estimator", ["oas", "lwf", "scm"])
-def test_covariances_match_pyriemann(estimator):
-    expected = pyriemann.estimation.Covariances(estimator).transform(X)
-    np.testing.assert_allclose(Covariances(estimator).fit_transform(X), expected, rtol=1e-9)
+def test_covariances_match_pyriemann_on_levelled_channels(estimator):
+    amplitudes = np.median(X[:5].std(-1), 0)[:, None]
+    expected = pyriemann.estimation.Covariances(estimator).transform(X / amplitudes)
+    found = Covariances(estimator).fit(X[:5]).transform(X)
+    np.testing.assert_allclose(found, expected * amplitudes * amplitudes.T, rtol=1e-9)
+
+
+def test_before_fit_a_trial_is_shrunk_by_its_own_amplitudes():
+    np.testing.assert_allclose(Covariances().transform(X)[:1], Covariances().fit_transform(X[:1]))
+
+
+def test_a_causal_filter_bank_ignores_later_samples():
+    bank = FilterBank(100, [(8, 12), (20, 30)], causal=True)
+    assert np.array_equal(bank.transform(X)[..., :10], bank.transform(X[..., :10]))
 
 
 def test_covariances_take_a_function():

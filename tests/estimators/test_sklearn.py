@@ -10,15 +10,22 @@ from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_sc
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from riemspd import models
+from riemspd import SPD, models
 from riemspd.estimators import (
+    CSP,
     MDM,
     Covariances,
     FilterBank,
+    KMeans,
+    Potato,
+    Recenter,
     SPDClassifier,
+    SPoC,
     TangentSpace,
+    XdawnCovariances,
     inputs,
 )
+from riemspd.estimators.points import PointEstimator
 from tests.estimators_support import as_epochs, problem
 
 X, y, DOMAINS = problem(n_domains=3)
@@ -30,6 +37,7 @@ TABLES_ONLY = {
     "check_n_features_in_after_fitting": "expects the message to count features, not channels",
     "check_estimators_empty_data_messages": "likewise",
 }
+COMPLEX = {"check_complex_data": "Hermitian matrices are taken, so the message is another"}
 
 
 class Tabular:
@@ -56,6 +64,24 @@ class TabularCovariances(Tabular, Covariances): ...
 class TabularFilterBank(Tabular, FilterBank): ...
 
 
+class TabularRecenter(Tabular, Recenter): ...
+
+
+class TabularCSP(Tabular, CSP): ...
+
+
+class TabularSPoC(Tabular, SPoC): ...
+
+
+class TabularXdawnCovariances(Tabular, XdawnCovariances): ...
+
+
+class TabularKMeans(Tabular, KMeans): ...
+
+
+class TabularPotato(Tabular, Potato): ...
+
+
 @pytest.fixture
 def rows_as_trials(monkeypatch, estimator):
     """Each row of a check's table sets the channels' amplitudes in a trial."""
@@ -68,10 +94,10 @@ def rows_as_trials(monkeypatch, estimator):
 
     def open_table(X, fitted, time_axis):
         table = np.asarray(X)
-        if table.ndim == 2 and table.dtype.kind in "iufO":
-            table = table.astype(float)[..., None]
-            sizes = table + np.hypot(table, 1)  # positive, and still NaN or infinite
-            matrices = isinstance(estimator, MDM | TangentSpace)
+        if table.ndim == 2 and table.dtype.kind in "iufcO":
+            table = table.astype(complex if table.dtype.kind == "c" else float)[..., None]
+            sizes = table + np.hypot(table.real, 1)  # positive, and still NaN or infinite
+            matrices = isinstance(estimator, PointEstimator)
             X = sizes * np.eye(sizes.shape[1]) if matrices else waves(sizes)
         return plain_open(X, fitted, time_axis)
 
@@ -84,9 +110,17 @@ def rows_as_trials(monkeypatch, estimator):
         TabularMDM(),
         TabularTangentSpace(),
         TabularCovariances(),
+        TabularRecenter(),
+        TabularCSP(),
+        TabularSPoC(),
+        TabularXdawnCovariances(),
+        TabularKMeans(n_init=2),
+        TabularPotato(),
         TabularFilterBank(100, (8, 30)),
     ],
-    expected_failed_checks=lambda estimator: TABLES_ONLY,
+    expected_failed_checks=lambda e: (
+        TABLES_ONLY | (COMPLEX if isinstance(e, PointEstimator) else {})
+    ),
 )
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_scikit_learn_checks(estimator, check, rows_as_trials):
@@ -180,3 +214,25 @@ class TestErrors:
 def test_single_class(estimator):
     with pytest.raises(ValueError, match="one class, 'left'"):
         clone(estimator).fit(COVARIANCES[::2], y[::2])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [FilterBank(100, [(5, 20), (20, 45)]), Covariances(), CSP(2), LogisticRegression()],
+        [Covariances(), Recenter(rescale=True), TangentSpace("LCM"), LogisticRegression()],
+        [XdawnCovariances(1), MDM(SPD("PEM", 0.3), transductive=True)],
+        [Covariances(), SPoC(log=False), KMeans()],
+        [Covariances(), Potato()],
+    ],
+)
+def test_pipelines_survive_skops(steps):
+    from skops import io
+
+    pipeline = make_pipeline(*steps).fit(X, y == "left")
+    expected, stored = pipeline.predict(X), io.dumps(pipeline)
+    foreign = io.get_untrusted_types(data=stored)
+    assert [name for name in foreign if not name.startswith("riemspd.")] == []
+    restored = io.loads(stored, trusted=foreign)
+    assert np.array_equal(restored.predict(X), expected)
+    assert np.array_equal(restored[:-1].transform(X), pipeline[:-1].transform(X))

@@ -1,0 +1,187 @@
+"""Spatial filters that find sources by their power: CSP for classes, SPoC for a target."""
+
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from riemspd import linalg
+from riemspd.estimators.diagonalize import joint_diagonalizer
+from riemspd.estimators.frame import Frame
+from riemspd.estimators.inputs import open_trials
+from riemspd.estimators.points import PointEstimator, class_centers
+from riemspd.estimators.steps import RelayStep, in_double
+from riemspd.estimators.targets import read_labels, read_targets
+from riemspd.manifolds import MetricLike
+from riemspd.nn.inputs import check_sizes
+
+
+class _PowerFilters(RelayStep, PointEstimator):
+    """Projects covariances on the best of the filters that a subclass's ``_filters`` gives."""
+
+    def __init__(
+        self,
+        n_filters: int = 4,
+        *,
+        metric: MetricLike | None = None,
+        log: bool = True,
+        device: Any = None,
+    ) -> None:
+        self.n_filters = n_filters
+        self.metric = metric
+        self.log = log
+        self.device = device
+
+    def fit(self, X: Any, y: Any, *, X_target_unlabeled: Any = None) -> Self:
+        """Find the filters. ``X_target_unlabeled`` is for later steps."""
+        check_sizes(n_filters=self.n_filters)
+        self._fit(open_trials(X, expect="points"), y, None, {})
+        return self
+
+    def transform(self, X: Any) -> NDArray:
+        """The log power of each source, ``(trials, filters)``, or else their covariances."""
+        return self._apply(self._sources, X)
+
+    def inverse_transform(self, X: Any) -> NDArray:
+        """Each pattern times its feature, ``(trials, C, filters)``, as MNE's ``CSP`` gives."""
+        check_is_fitted(self)
+        features = linalg.as_tensor(X).numpy(force=True)
+        if features.shape[1:] != (self.n_features_out_,):
+            raise ValueError(
+                f"Expected X shaped (trials, {self.n_features_out_}), got {features.shape}."
+            )
+        return features[:, None] * self.patterns_.reshape(self.n_features_out_, -1).T
+
+    def set_output(self, *, transform: Any = None) -> Self:
+        """Choose the container of the log powers. Covariances stay an array."""
+        return super().set_output(transform=transform if self.log else "default")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _filters(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """All the filters as columns, and how much each is worth, in double precision."""
+        raise NotImplementedError
+
+    def _mean(self, frame: Frame, x: Tensor, weights: Tensor) -> Tensor:
+        return x.mean(0) if self.metric is None else frame.manifold.mean(x, weights)
+
+    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
+        linalg.check_symmetric(x)
+        filters, merits = self._filters(frame, x, y, weights)
+        best = merits.argsort(dim=-1, descending=True, stable=True)[..., : self.n_filters, None]
+        patterns = torch.linalg.inv(filters).conj().take_along_dim(best, -2)
+        filters, scale = filters.mT.take_along_dim(best, -2), torch.from_numpy(frame.scale)
+        # Each source's sign is free: let it be positive where filter and pattern agree most.
+        peak = (patterns * filters).abs().argmax(-1, keepdim=True)
+        signs = patterns.take_along_dim(peak, -1).sgn().conj()
+        return {
+            "filters_": (filters * signs / scale[..., None, :]).numpy(force=True),
+            "patterns_": (patterns * signs * scale[..., None, :]).numpy(force=True),
+            "n_features_out_": best.numel() if self.log else len(best),
+        }
+
+    def _sources(self, x: Tensor) -> Tensor:
+        linalg.check_symmetric(x)
+        filters = torch.from_numpy(self.filters_ * self.frame_.scale[..., None, :])
+        w = filters.to(x.dtype).to(x.device).mT
+        if not self.log:
+            return linalg.congruence(w, x, check=False)
+        # One product of whole tables, rather than a small one for each trial.
+        forms = (w.conj()[..., :, None, :] * w[..., None, :, :]).flatten(-3, -2)
+        rows = x.flatten(-2).movedim(0, -2)
+        powers = linalg.matmul(rows, forms).real.movedim(-2, 0).flatten(1)
+        if not (powers > 0).all():
+            raise ValueError("A source has no power in some trial. Drop the flat trials.")
+        return powers.log()
+
+    def _patterns(self) -> Tensor:
+        patterns = torch.tensor(self.patterns_)
+        if patterns.ndim == 2:
+            return patterns
+        one_band = torch.eye(len(patterns))[:, None, :, None] * patterns[:, :, None]
+        return one_band.transpose(0, 1).flatten(0, 1)
+
+    def _patterns_before(self, patterns: Tensor) -> Tensor:
+        mixing = torch.tensor(self.patterns_).mT
+        if patterns.ndim < mixing.ndim:  # the band is not known
+            return self._patterns()
+        return (mixing @ patterns[..., None].to(mixing))[..., 0]
+
+
+class CSP(_PowerFilters):
+    """Common spatial patterns: the sources whose power differs most between the classes.
+
+    It takes covariances, ``(trials, [bands,] C, C)``, and finds filters for each band. For two
+    classes with means A and B, they solve Bw = λ(A + B)w, with λ furthest from ½ first. More means
+    are diagonalised jointly (Pham 2001), and the filters are ranked by their mutual information
+    with the class (Grosse-Wentrup and Buss 2008). Each class counts alike.
+
+    Args:
+        n_filters: how many sources to keep, at most C.
+        metric: the metric of the class means; None for arithmetic means.
+        log: give each source's log power, rather than the sources' covariances.
+        device: where to compute; by default, where X is.
+
+    Attributes:
+        filters_: ``([bands,] filters, C)``; a row times the signals is a source.
+        patterns_: of the same shape; a row is how that source reaches the sensors.
+
+    >>> X = torch.tensor([[1.0, 1.0], [1.0, 9.0]]).diag_embed()
+    >>> CSP(1).fit(X, ["rest", "move"]).patterns_.round(2).tolist()
+    [[0.0, 3.16]]
+    """
+
+    def _filters(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+        classes, labels = read_labels(y, len(x))
+        means = class_centers(x, labels, classes, weights, lambda *part: self._mean(frame, *part))
+        means = in_double(means)
+        if len(classes) == 2:
+            shares, filters = linalg.generalized_eigh(means[1], means[0] + means[1])
+            return filters, (shares - 0.5).abs()
+        bands = means.reshape(len(classes), -1, *means.shape[-2:]).unbind(1)
+        filters = torch.stack([joint_diagonalizer(band) for band in bands]).view(means.shape[1:])
+        total = self._mean(frame, means, means.real.new_ones(len(means)))
+        filters = (
+            filters * linalg.diagonal(linalg.congruence(filters, total)).real[..., None, :] ** -0.5
+        )
+        powers = linalg.diagonal(linalg.congruence(filters, means)).real
+        kurtosis = (powers.square() - 1).mean(0)
+        return filters, -powers.log().mean(0) / 2 - 3 / 16 * kurtosis.square()
+
+
+class SPoC(_PowerFilters):
+    """Source power comodulation: the sources whose power follows a target (Dähne et al. 2014).
+
+    It takes covariances, ``(trials, [bands,] C, C)``. With M their mean and Z the mean of their
+    deviations from it times the centred target, the filters solve Zw = λMw, largest ``|λ|`` first.
+
+    Args:
+        n_filters, log, device: as for :class:`CSP`.
+        metric: the metric of the mean and the deviations; None for arithmetic ones.
+
+    Attributes:
+        filters_, patterns_: as for :class:`CSP`.
+
+    >>> X = torch.tensor([[1.0, 1.0], [1.0, 2.0], [1.0, 3.0]]).diag_embed()
+    >>> SPoC(1).fit(X, [10, 20, 30]).patterns_.round(2).tolist()
+    [[0.0, 1.41]]
+    """
+
+    def _filters(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+        target = read_targets(y, len(x)).reshape(len(x), -1)
+        if target.shape[1] != 1 or (target == target[0]).all():
+            raise ValueError(
+                f"SPoC needs one target that varies, but y is shaped {tuple(target.shape)} and "
+                f"has {len(target.unique())} value(s) in {len(x)} sample(s)."
+            )
+        target = (target - target.mean()) / (target.std() * len(x))
+        mean = self._mean(frame, x, weights)
+        deviations = x if self.metric is None else frame.manifold.logmap(mean, x)
+        tied = linalg.matmul(target.T.to(x.dtype).to(x.device), deviations.flatten(1))
+        values, filters = linalg.generalized_eigh(in_double(tied.view(mean.shape)), in_double(mean))
+        return filters, values.abs()
