@@ -58,6 +58,20 @@ def traced(x: Tensor) -> bool:
     return _dispatch_modes() > 0 and any(torch._C._get_dispatch_mode(key) for key in _TRACERS)
 
 
+def plain_eager() -> bool:
+    """Whether nothing traces, transforms or watches the operations, so they may leave torch."""
+    if torch.compiler.is_compiling():
+        return False
+    return not (_dispatch_modes() or transformed() or torch._C._get_tracing_state())
+
+
+def in_memory(x: Tensor) -> bool:
+    """Whether x is an ordinary dense tensor, and not one whose class intercepts operations."""
+    if type(x) is not Tensor and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return False
+    return has_storage(x)
+
+
 def version(x: Tensor) -> int:
     """A count of the changes made to x in place, which inference tensors do not keep."""
     return 0 if x.is_inference() else x._version

@@ -168,11 +168,14 @@ def with_own_code(wrapper: Any) -> Any:
     return wrapper
 
 
+def deferring() -> bool:
+    """Whether this thread is inside ``deferred_checks``."""
+    return _thread.ledger is not None and _thread.ledger.deferred
+
+
 def can_wait(x: Tensor) -> bool:
     """Whether the values of x may be read back, for instance to end an iteration."""
-    if _torch.traced(x) or x.is_meta:
-        return False
-    return _thread.ledger is None or not _thread.ledger.deferred
+    return not (_torch.traced(x) or x.is_meta or deferring())
 
 
 def on_host(x: Tensor) -> bool:

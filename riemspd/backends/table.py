@@ -17,6 +17,7 @@ from torch import Tensor
 from riemspd import _torch
 from riemspd.backends import plain
 from riemspd.backends.cpu import backend as cpu
+from riemspd.backends.small import backend as small
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,10 +58,13 @@ def choose(name: str, *tensors: Tensor) -> ModuleType:
     """The back end for a primitive on these tensors."""
     if _torch.traced(tensors[0]) or _torch.transformed():
         return plain
-    backend = forced or cpu
-    if backend is plain or not (forced or backend.prefers(name, *tensors)):
+    if forced is plain:
         return plain
-    return backend if hasattr(backend, name) and backend.accepts(name, *tensors) else plain
+    for backend in (forced,) if forced else (small, cpu):
+        chosen = hasattr(backend, name) and (forced or backend.prefers(name, *tensors))
+        if chosen and backend.accepts(name, *tensors):
+            return backend
+    return plain
 
 
 def primitive(declaration: Callable[P, R]) -> Callable[P, R]:

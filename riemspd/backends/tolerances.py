@@ -16,6 +16,11 @@ def resolution(n: int, eps: float) -> float:
     return min(max(4 * n, 256) * eps, 6e-7)
 
 
+def solver_noise(n: int, eps: float) -> float:
+    """The share of the largest eigenvalue below which a solver's own rounding hides another."""
+    return 4 * resolution(n, eps)
+
+
 def graded_resolution(eps: float) -> float:
     """The same, for a matrix that is well resolved once its channels are brought to one scale.
 

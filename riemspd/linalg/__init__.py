@@ -41,6 +41,7 @@ from riemspd.linalg.errors import (
     indefinite,
     refuse_matrices,
 )
+from riemspd.linalg.few import on_few
 from riemspd.linalg.functions import expm, invsqrtm, logm, powm, rectify, sqrtm
 from riemspd.linalg.memory import (
     detached,

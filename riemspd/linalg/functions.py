@@ -1,6 +1,7 @@
 """Functions of symmetric and Hermitian matrices: f(U diag(λ) Uᴴ) = U diag(f(λ)) Uᴴ."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,17 +10,29 @@ from riemspd import checks
 from riemspd.backends import primitives
 from riemspd.backends.entries import magnitude
 from riemspd.backends.shapes import batch_shape
+from riemspd.backends.small.matrix import Matrix, symmetric
 from riemspd.backends.tolerances import safe_floor
 from riemspd.linalg.calculus.graphs import opaque
 from riemspd.linalg.calculus.scalar import Exp, Floored, Log, Power, Scalar
 from riemspd.linalg.decompositions.spectrum import Spectrum, decompose
 from riemspd.linalg.entries import mean_eigenvalue
 from riemspd.linalg.errors import check_square, check_symmetric, first_fault, refuse_matrices
+from riemspd.linalg.few import on_few
 from riemspd.linalg.tensors import TensorLike, as_tensor, extent, replace_where
 
 
+def _apply(function: Scalar, x: TensorLike, formula: Callable | None = None) -> Tensor:
+    """f(X), which for one matrix or a few is ``formula`` of each."""
+    found = on_few(lambda matrix: symmetric(formula(matrix)), x) if formula else None
+    return _apply_checked(function, x) if found is None else found
+
+
+def _power(x: TensorLike, p: float) -> Tensor:
+    return _apply(Power(p), x, lambda matrix: matrix.power(p))
+
+
 @checks.checked
-def _apply(function: Scalar, x: TensorLike) -> Tensor:
+def _apply_checked(function: Scalar, x: TensorLike) -> Tensor:
     return decompose(as_tensor(x), function.positive).apply(function)
 
 
@@ -40,7 +53,7 @@ def logm(x: TensorLike, floor: float | None = None) -> Tensor:
             [0.0000, 0.6931]])
     """
     if floor is None:
-        return _apply(Log(), x)
+        return _apply(Log(), x, Matrix.log)
     _check_finite(floor, "floor")
     return _apply(Floored(float(floor), Log()), x)
 
@@ -51,7 +64,7 @@ def expm(x: TensorLike) -> Tensor:
     >>> expm([[0.0, 0.0], [0.0, 0.0]]).tolist()
     [[1.0, 0.0], [0.0, 1.0]]
     """
-    return _apply(Exp(), x)
+    return _apply(Exp(), x, Matrix.exp)
 
 
 def powm(x: TensorLike, p: Tensor | float) -> Tensor:
@@ -65,7 +78,7 @@ def powm(x: TensorLike, p: Tensor | float) -> Tensor:
     if isinstance(p, Tensor):
         return _learned_power(as_tensor(x), p)
     _check_finite(p, "p")
-    return _apply(Power(float(p)), x)
+    return _power(x, float(p))
 
 
 @checks.checked
@@ -83,7 +96,7 @@ def sqrtm(x: TensorLike) -> Tensor:
     >>> sqrtm([[4.0, 0.0], [0.0, 9.0]]).tolist()
     [[2.0, 0.0], [0.0, 3.0]]
     """
-    return _apply(Power(0.5), x)
+    return _power(x, 0.5)
 
 
 def invsqrtm(x: TensorLike) -> Tensor:
@@ -92,7 +105,7 @@ def invsqrtm(x: TensorLike) -> Tensor:
     >>> invsqrtm([[4.0, 0.0], [0.0, 16.0]]).tolist()
     [[0.5, 0.0], [0.0, 0.25]]
     """
-    return _apply(Power(-0.5), x)
+    return _power(x, -0.5)
 
 
 @checks.checked

@@ -3,8 +3,8 @@
 The factors are constants. Derivatives flow through the matrix, anew for each use.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,11 +16,23 @@ Factors = tuple[Tensor, ...]
 _ATTRIBUTE = "_riemspd_factors"
 
 
-def _memory(x: Tensor) -> dict[str, Any] | None:
+class _Memory(dict):
+    """Factors by kind, of one version of a tensor. Copies and pickles leave them behind."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.version = _torch.version(x)
+        self.matrices: list | None = None  # as the path for small calls holds them
+
+    def __reduce__(self) -> tuple:
+        return OrderedDict, ()
+
+
+def memory_of(x: Tensor) -> _Memory | None:
+    """Where x keeps its factors, if it does."""
     memory = None if torch.compiler.is_compiling() else x.__dict__.get(_ATTRIBUTE)
-    if memory is not None and memory["version"] != _torch.version(x):
-        memory.clear()
-        memory["version"] = _torch.version(x)
+    if memory is None or getattr(memory, "version", None) == _torch.version(x):
+        return memory
+    x.__dict__[_ATTRIBUTE] = memory = _Memory(x)
     return memory
 
 
@@ -29,27 +41,28 @@ def factored(x: Tensor, name: str = "x") -> Tensor:
     if torch.compiler.is_compiling():
         return x
     view = x.view_as(x) if x.requires_grad or _torch.transformed() else x.detach()
-    memory = _memory(x) or {"version": _torch.version(view)}
+    memory = memory_of(x)
+    memory = _Memory(view) if memory is None else memory
     view.__dict__.update({_ATTRIBUTE: memory, "_riemspd_name": name})
     return view
 
 
 def with_factors_of(x: Tensor, view: Tensor) -> Tensor:
     """``view``, which is x detached or with batch dimensions of 1 added, sharing x's factors."""
-    if _memory(x) is not None:
-        view.__dict__.update({_ATTRIBUTE: _memory(x), "_riemspd_name": name_of(x)})
+    if memory_of(x) is not None:
+        view.__dict__.update({_ATTRIBUTE: memory_of(x), "_riemspd_name": name_of(x)})
     return view
 
 
 def rearranged(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     """``move(x)``, with the factors that x has so far. It indexes only the batch dimensions."""
-    memory = _memory(x)
+    memory = memory_of(x)
     if memory is None:
         return move(x)
     moved = factored(move(x), name_of(x))
-    kept = moved.__dict__[_ATTRIBUTE] = {"version": _torch.version(moved)}
+    kept = moved.__dict__[_ATTRIBUTE] = _Memory(moved)
     for kind in memory:
-        if kind != "version" and (factors := recall(x, kind)):
+        if factors := recall(x, kind):
             parts = [move(f) if f.ndim == x.ndim else move(f[..., None])[..., 0] for f in factors]
             kept[kind] = moved.shape[:-2], tuple(parts), memory[kind][2]
     return moved
@@ -67,12 +80,12 @@ def name_of(x: Tensor) -> str:
 
 def remembers(x: Tensor) -> bool:
     """Whether x keeps its factors."""
-    return _memory(x) is not None
+    return memory_of(x) is not None
 
 
 def recall(x: Tensor, kind: str) -> Factors | None:
     """The factors of this kind, if x has them."""
-    memory = _memory(x)
+    memory = memory_of(x)
     if memory is None or kind not in memory:
         return None
     batch, factors, ledger = memory[kind]
@@ -87,7 +100,7 @@ def remembered(x: Tensor, kind: str, find: Callable[[], Factors]) -> Factors:
     """The factors of this kind: those that x has, or else ``find()``, which it then keeps."""
     factors = recall(x, kind)
     if factors is None:
-        factors, memory = find(), _memory(x)
+        factors, memory = find(), memory_of(x)
         if memory is not None:
             unverified = None if checks.on_host(x) and checks.can_wait(x) else checks.current()
             memory[kind] = x.shape[:-2], factors, unverified

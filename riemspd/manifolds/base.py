@@ -1,5 +1,7 @@
 """The operations and statistics that every manifold has, written once."""
 
+from typing import Any
+
 import geoopt
 from geoopt.manifolds.base import ScalingInfo
 from torch import Tensor
@@ -38,13 +40,21 @@ class Manifold(Points):
         """The end of a step, refused if rounding has taken it off the manifold."""
         return x
 
+    def _shortcut(self, name: str, *inputs: Any, number: float | None = None) -> Tensor | None:
+        """The result of an operation by some shorter way than the metric's, if there is one."""
+        return None
+
+    def _operate(self, name: str, **arguments: TensorLike | None) -> Tensor:
+        found = self._shortcut(name, *arguments.values())
+        return self._call(getattr(self.metric, name), **arguments) if found is None else found
+
     def dist(self, x: TensorLike, y: TensorLike, *, keepdim: bool = False) -> Tensor:
         """The length of the geodesic from x to y, ``(...)``. Its gradient at x = y is 0."""
-        return _keep(self._call(self.metric.dist, x=x, y=y), keepdim)
+        return _keep(self._operate("dist", x=x, y=y), keepdim)
 
     def dist2(self, x: TensorLike, y: TensorLike, *, keepdim: bool = False) -> Tensor:
         """The squared distance, which is smooth at x = y."""
-        return _keep(self._call(self.metric.dist2, x=x, y=y), keepdim)
+        return _keep(self._operate("dist2", x=x, y=y), keepdim)
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: TensorLike, y: TensorLike | None = None) -> Tensor:
@@ -66,7 +76,7 @@ class Manifold(Points):
         self, x: TensorLike, u: TensorLike, v: TensorLike | None = None, *, keepdim: bool = False
     ) -> Tensor:
         """The inner product at x of tangent vectors u and v, or of u with itself."""
-        return _keep(self._call(self.metric.inner, x=x, u=u, v=v), keepdim)
+        return _keep(self._operate("inner", x=x, u=u, v=v), keepdim)
 
     def component_inner(self, x: Tensor, u: Tensor, v: Tensor | None = None) -> Tensor:
         """``inner`` for optimisers: shaped ``(..., 1, 1)``, and without checking u and v."""
@@ -78,10 +88,13 @@ class Manifold(Points):
 
     def logmap(self, x: TensorLike, y: TensorLike) -> Tensor:
         """The velocity at x of the geodesic that reaches y at time 1."""
-        return self._call(self.metric.logmap, x=x, y=y)
+        return self._operate("logmap", x=x, y=y)
 
     def expmap(self, x: TensorLike, u: TensorLike) -> Tensor:
         """Where the geodesic from x with velocity u is at time 1. Leaving the set is an error."""
+        found = self._shortcut("expmap", x, u)
+        if found is not None:
+            return found
         return self._call(lambda x, u: self._arrived(self.metric.expmap(x, u)), x=x, u=u)
 
     def retr(self, x: TensorLike, u: TensorLike) -> Tensor:
@@ -90,7 +103,7 @@ class Manifold(Points):
 
     def transp(self, x: TensorLike, y: TensorLike, v: TensorLike) -> Tensor:
         """Carry the tangent vector v along the geodesic from x to y."""
-        return self._call(self.metric.transp, x=x, y=y, v=v)
+        return self._operate("transp", x=x, y=y, v=v)
 
     def retr_transp(self, x: TensorLike, u: TensorLike, v: TensorLike) -> tuple[Tensor, Tensor]:
         """An optimiser's step: ``retr(x, u)``, and v carried there."""
@@ -113,7 +126,9 @@ class Manifold(Points):
         def geodesic(x: Tensor, y: Tensor) -> Tensor:
             return self.metric.geodesic(per_matrix(t, "t", x, y), x, y)
 
-        return self._call(geodesic, x=x, y=y)
+        between = isinstance(t, float) and 0 < t < 1
+        found = self._shortcut("geodesic", x, y, number=t) if between else None  # type: ignore[arg-type]
+        return self._call(geodesic, x=x, y=y) if found is None else found
 
     def mean(
         self,
@@ -172,7 +187,7 @@ class Manifold(Points):
             x: The points.
             base: Where the tangent space touches; the origin by default.
         """
-        return self._call(self.metric.to_vector, x=x, base=base)
+        return self._operate("to_vector", x=x, base=base)
 
     @__scaling__(ScalingInfo(v=-1))
     def from_vector(

@@ -6,12 +6,10 @@ from torch import Tensor
 from riemspd import _torch, checks
 from riemspd.backends import primitives
 from riemspd.backends.table import choose, on_capable_device, relative_svd, widest
-from riemspd.backends.tolerances import graded_resolution, resolution
+from riemspd.backends.tolerances import graded_resolution, solver_noise
 from riemspd.linalg.calculus.graphs import opaque
 from riemspd.linalg.errors import indefinite, refuse_matrices
 from riemspd.linalg.tensors import extent
-
-_SOLVER_NOISE = 4  # times the resolution
 
 
 @opaque
@@ -32,7 +30,7 @@ def _definite(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     The second happens when channels differ in unit, and its eigenvalues can still be found.
     """
     eps = torch.finfo(x.dtype).eps
-    noise, lowest = _SOLVER_NOISE * resolution(x.shape[-1], eps), graded_resolution(eps)
+    noise, lowest = solver_noise(x.shape[-1], eps), graded_resolution(eps)
     single = x.dtype in (torch.float32, torch.complex64)
     relative = getattr(choose("eigh", x), "RELATIVE_ACCURACY", False)
     pick_out = checks.can_look(x) and not _torch.transformed() and not relative

@@ -9,11 +9,13 @@ from torch import Tensor
 from riemspd import _torch, checks
 from riemspd.backends import plain, primitives
 from riemspd.backends.entries import diagonal, identity_like, magnitude, sym
+from riemspd.backends.small.matrix import Matrix
 from riemspd.backends.tolerances import resolution
 from riemspd.linalg.calculus.graphs import opaque
 from riemspd.linalg.calculus.operation import Gradients, Operation
 from riemspd.linalg.decompositions.factors import inverse_cholesky
 from riemspd.linalg.errors import check_square, check_symmetric, refuse_matrices
+from riemspd.linalg.few import on_few
 from riemspd.linalg.memory import factored
 from riemspd.linalg.products import congruence, matmul
 from riemspd.linalg.tensors import TensorLike, as_tensor, differentiable, full_precision
@@ -107,7 +109,6 @@ class _Joined(Operation):
         return self.forward(False, inputs[0], *_Eigh.apply(*inputs))[0]
 
 
-@checks.checked
 def eigh(x: TensorLike) -> Eigh:
     """Ascending eigenvalues ``(..., n)`` and eigenvectors as columns of symmetric matrices.
 
@@ -117,7 +118,17 @@ def eigh(x: TensorLike) -> Eigh:
     >>> eigh([[2.0, 0.0], [0.0, 1.0]]).eigenvalues.tolist()
     [1.0, 2.0]
     """
-    x = as_tensor(x)
+    found = on_few(_columns, x)
+    return _checked_eigh(as_tensor(x)) if found is None else Eigh(*found)
+
+
+def _columns(matrix: Matrix) -> tuple:
+    values, rows = matrix.spectrum()
+    return values, rows.T
+
+
+@checks.checked
+def _checked_eigh(x: Tensor) -> Eigh:
     check_square(x)
     factors = _solve(x, vectors=True)
     if not differentiable(x):
@@ -133,13 +144,15 @@ def eigh(x: TensorLike) -> Eigh:
     return Eigh(*_Eigh.apply(x, *factors))
 
 
-@checks.checked
 def eigvalsh(x: TensorLike) -> Tensor:
     """Ascending eigenvalues ``(..., n)`` of symmetric matrices ``(..., n, n)``.
 
     >>> eigvalsh([[2.0, 0.0], [0.0, 1.0]]).tolist()
     [1.0, 2.0]
     """
+    found = on_few(lambda matrix: matrix.spectrum(False)[0], x)
+    if found is not None:
+        return found
     x = as_tensor(x)
     check_square(x)
     return eigh(x).eigenvalues if differentiable(x) else _solve(x, vectors=False)[0]

@@ -10,6 +10,7 @@ from torch import Tensor
 from riemspd import checks
 from riemspd.backends import plain, primitives
 from riemspd.backends.entries import sym
+from riemspd.backends.small.matrix import Matrix
 from riemspd.backends.table import on_capable_device
 from riemspd.linalg.calculus.graphs import opaque
 from riemspd.linalg.calculus.operation import Gradients, Operation
@@ -17,6 +18,7 @@ from riemspd.linalg.calculus.scalar import Power
 from riemspd.linalg.decompositions.spectrum import Spectrum
 from riemspd.linalg.entries import lower_half
 from riemspd.linalg.errors import MatrixError, check_square, refuse_matrices
+from riemspd.linalg.few import on_few
 from riemspd.linalg.memory import detached, recall, remembered, remembers
 from riemspd.linalg.products import congruence, matmul
 from riemspd.linalg.tensors import (
@@ -64,7 +66,6 @@ class _Cholesky(Operation):
         return plain.invert(low) if self.inverse else low
 
 
-@checks.checked
 def cholesky(x: TensorLike) -> Tensor:
     """The lower triangular L with X = LLᵀ, for positive definite matrices ``(..., n, n)``.
 
@@ -73,7 +74,12 @@ def cholesky(x: TensorLike) -> Tensor:
     >>> cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
     [[2.0, 0.0], [1.0, 3.0]]
     """
-    x = as_tensor(x)
+    found = on_few(Matrix.factor, x)
+    return _checked_cholesky(as_tensor(x)) if found is None else found
+
+
+@checks.checked
+def _checked_cholesky(x: Tensor) -> Tensor:
     check_square(x)
     return _Cholesky(inverse=False)(x)
 

@@ -1,5 +1,8 @@
 """The manifold of symmetric or Hermitian positive definite matrices."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,6 +12,7 @@ from riemspd.linalg import TensorLike
 from riemspd.manifolds.base import Manifold
 from riemspd.manifolds.metric import Metric
 from riemspd.manifolds.points import TANGENTS, Verdict
+from riemspd.manifolds.spd import few
 from riemspd.manifolds.spd.airm import AIRM
 from riemspd.manifolds.spd.bw import BW
 from riemspd.manifolds.spd.lcm import LCM
@@ -64,7 +68,7 @@ class SPD(Manifold):
         tensor([2., 0., 0.], dtype=torch.float64)
         """
         if floor is None:
-            return self._call(self.metric.to_vector, x=x, base=base)
+            return self._operate("to_vector", x=x, base=base)
 
         def floored(x: Tensor, base: Tensor | None) -> Tensor:
             if base is None:
@@ -87,6 +91,13 @@ class SPD(Manifold):
         x = super().check(x, name)
         linalg.cholesky(linalg.detached(x))
         return x
+
+    def _shortcut(self, name: str, *inputs: Any, number: float | None = None) -> Tensor | None:
+        formula = None if torch.compiler.is_compiling() else few.formula(self.metric, name)
+        if formula is None:
+            return None
+        formula = formula if number is None else functools.partial(formula, number)
+        return linalg.on_few(formula, *inputs[:-1] if inputs[-1] is None else inputs)
 
     def _point(self, x: Tensor, name: str) -> Tensor:
         # Nothing is decomposed for the sake of a check: each metric's own factors make it.
