@@ -65,13 +65,6 @@ def plain_eager() -> bool:
     return not (_dispatch_modes() or transformed() or torch._C._get_tracing_state())
 
 
-def in_memory(x: Tensor) -> bool:
-    """Whether x is an ordinary dense tensor, and not one whose class intercepts operations."""
-    if type(x) is not Tensor and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        return False
-    return has_storage(x)
-
-
 def version(x: Tensor) -> int:
     """A count of the changes made to x in place, which inference tensors do not keep."""
     return 0 if x.is_inference() else x._version

@@ -5,56 +5,77 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from riemspd import _torch, checks
 from riemspd.backends import table
 from riemspd.backends.small.backend import EPSILON, MAX_COUNT, matrices, paired, stacked
-from riemspd.backends.small.matrix import MAX_SIZE, Unsure
+from riemspd.backends.small.matrix import MAX_SIZE, Matrix, Unsure, require
 from riemspd.linalg.memory import memory_of
+from riemspd.linalg.tensors import as_tensor
 
 _REAL = (torch.float32, torch.float64)
 
 
 def on_few(formula: Callable[..., Any], *inputs: Any) -> Any:
-    """``formula`` of each item's matrices as a tensor or a tuple of them, or else None.
+    """``formula`` of each item's matrices as a tensor or a list of them, or else None.
 
     None leaves the call to the general code, which also finds what is wrong with bad input.
     """
     if not _torch.plain_eager() or table.forced is not None or checks.deferring():
         return None
-    operands, batches, kind = [], [], None
-    for x in inputs:
-        memory = None
-        if type(x) is not np.ndarray:
-            if not (isinstance(x, Tensor) and x.is_cpu and x.dtype in _REAL):
-                return None
-            if (x.requires_grad and torch.is_grad_enabled()) or not _torch.in_memory(x):
-                return None
-            memory = memory_of(x) if x.__dict__ else None
-            x = x.numpy(force=x.requires_grad or x.is_neg())
-        shape = x.shape
-        if kind is None:
-            kind = n, dtype = shape and shape[-1], x.dtype
-            if dtype not in EPSILON or not shape or n > MAX_SIZE:
-                return None
-        if shape[-2:] != (n, n) or x.dtype != dtype or not 0 < x.size <= MAX_COUNT * n * n:
-            return None
-        if memory is not None and memory.matrices is None:
-            memory.matrices = matrices(x)
-        operands.append(matrices(x) if memory is None else memory.matrices)
-        batches.append(shape[:-2])
     try:
-        batch = batches[0]
-        if batches.count(batch) == len(batches):
-            results = list(map(formula, *operands))
+        arrays = list(map(_array, inputs))
+        shape, dtype = arrays[0].shape, arrays[0].dtype
+        alike = True
+        for array in arrays[1:]:
+            alike = alike and array.shape == shape
+            require(array.shape[-1] == shape[-1])
+            if array.dtype != dtype:
+                return on_few(formula, *[array.astype(np.float64) for array in arrays])
+        operands = list(map(_matrices, inputs, arrays))
+        if alike:
+            batch, results = shape[:-2], list(map(formula, *operands))
         else:
-            batch, items = paired(batches, operands)
-            if len(items) > MAX_COUNT:
-                return None
+            batch, items = paired([array.shape[:-2] for array in arrays], operands)
+            require(len(items) <= MAX_COUNT)
             results = [formula(*item) for item in items]
     except Unsure:
         return None
     if type(results[0]) is tuple:
         return [stacked(parts, batch, dtype) for parts in zip(*results, strict=True)]
     return stacked(results, batch, dtype)
+
+
+def _array(x: Any) -> NDArray:
+    """x as an array of a few square matrices of floats."""
+    if isinstance(x, Tensor):
+        if not x.is_cpu or x.dtype not in _REAL or (x.requires_grad and torch.is_grad_enabled()):
+            raise Unsure
+        try:
+            x = x.numpy()
+        except (RuntimeError, TypeError):  # it has no plain memory
+            raise Unsure from None
+    elif type(x) is not np.ndarray or x.dtype not in EPSILON:
+        require(x.size <= MAX_SIZE**2 if type(x) is np.ndarray else _short_list(x))
+        return _array(as_tensor(x))
+    shape = x.shape
+    if len(shape) < 2 or shape[-2] != shape[-1] or shape[-1] > MAX_SIZE:
+        raise Unsure
+    if not 0 < x.size <= MAX_COUNT * shape[-1] ** 2:
+        raise Unsure
+    return x
+
+
+def _matrices(x: Any, array: NDArray) -> list[Matrix]:
+    memory = memory_of(x) if isinstance(x, Tensor) and x.__dict__ else None
+    if memory is None:
+        return matrices(array)
+    memory.matrices = memory.matrices or matrices(array)
+    return memory.matrices
+
+
+def _short_list(x: Any) -> bool:
+    """Whether x is a list that may be worth converting twice: a matrix, or a few of them."""
+    return isinstance(x, list | tuple) and len(x) <= 2 * MAX_COUNT

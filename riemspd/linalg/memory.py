@@ -64,7 +64,7 @@ def rearranged(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     for kind in memory:
         if factors := recall(x, kind):
             parts = [move(f) if f.ndim == x.ndim else move(f[..., None])[..., 0] for f in factors]
-            kept[kind] = moved.shape[:-2], tuple(parts), memory[kind][2]
+            kept[kind] = moved.shape[:-2], tuple(parts), memory[kind][2], _torch.version(parts[0])
     return moved
 
 
@@ -88,7 +88,9 @@ def recall(x: Tensor, kind: str) -> Factors | None:
     memory = memory_of(x)
     if memory is None or kind not in memory:
         return None
-    batch, factors, ledger = memory[kind]
+    batch, factors, ledger, version = memory[kind]
+    if version != _torch.version(factors[0]):  # a caller has written to what it was given
+        return None
     if ledger is not None and not (ledger.passed or ledger is checks.current()):
         return None  # they may come from a failure
     if batch == x.shape[:-2]:
@@ -103,5 +105,5 @@ def remembered(x: Tensor, kind: str, find: Callable[[], Factors]) -> Factors:
         factors, memory = find(), memory_of(x)
         if memory is not None:
             unverified = None if checks.on_host(x) and checks.can_wait(x) else checks.current()
-            memory[kind] = x.shape[:-2], factors, unverified
+            memory[kind] = x.shape[:-2], factors, unverified, _torch.version(factors[0])
     return factors

@@ -70,8 +70,9 @@ def test_a_factored_point_is_copied_and_stored_as_a_plain_tensor():
 
 
 @pytest.mark.parametrize("function", [linalg.cholesky, linalg.eigvalsh, linalg.logm])
-def test_results_share_no_memory_with_a_factored_point(function):
-    base = SPD().at(points(n=4))
+@pytest.mark.parametrize("count", [1, 9])
+def test_changing_a_result_leaves_a_factored_point_as_it_is(function, count):
+    base = SPD().at(points(count, n=4))
     expected = function(base).clone()
     function(base).zero_()
     assert torch.equal(function(base), expected)

@@ -15,6 +15,9 @@ SMALLEST, LARGEST = 1e-30, 1e30  # sizes that are safe in float32
 DOUBLE = 2.0**-52
 
 
+_noise = functools.cache(solver_noise)
+
+
 class Unsure(Exception):
     """The input may be bad, or needs more care than the short path takes."""
 
@@ -74,6 +77,9 @@ class Matrix:
     def entries(self) -> NDArray:
         return symmetric(self.raw)
 
+    def trace(self) -> float:
+        return sum(self.raw.diagonal().tolist())
+
     def padded_factor(self) -> NDArray:
         """The rows of the R of X = RᵀR."""
         if self._upper is None:
@@ -116,13 +122,18 @@ class Matrix:
 
     def definite_spectrum(self) -> tuple[NDArray, NDArray]:
         values, rows = self.spectrum()
-        require(values[0] > solver_noise(self.n, self.eps) * values[-1])
+        require(values[0] > _noise(self.n, self.eps) * values[-1])
         return values, rows
 
+    def powered(self, p: float) -> NDArray:
+        """The eigenvalues of Xᵖ."""
+        values = self.definite_spectrum()[0]
+        if not -1 <= p <= 1:
+            require(abs(p) * max(math.log(values[-1]), -math.log(values[0])) < math.log(LARGEST))
+        return values**p
+
     def power(self, p: float) -> NDArray:
-        values, rows = self.definite_spectrum()
-        require(abs(p) * max(math.log(values[-1]), -math.log(values[0])) < math.log(LARGEST))
-        return compose(values**p, rows)
+        return compose(self.powered(p), self.spectrum()[1])
 
     def rotation(self) -> NDArray:
         """LᵀX^-½, which turns the Cholesky factor into the symmetric root."""

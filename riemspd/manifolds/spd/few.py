@@ -142,13 +142,25 @@ class _Spectral(_Framed):
 
     def displacement(self, x: Matrix, y: Matrix) -> NDArray:
         if self.power:
-            start = x.power(self.power)
-            gap, size = (y.power(self.power) - start) / self.power, _norm(start) / abs(self.power)
+            gap = (y.power(self.power) - x.power(self.power)) / self.power
+            size = x.spectrum()[0][-1 if self.power > 0 else 0] ** self.power * 2 / abs(self.power)
         else:
             unit = x.definite_spectrum()[0][-1]
             gap, size = y.log(unit) - x.log(unit), 4.0
         x.require_apart(_norm(gap), size)
         return gap
+
+    def dist(self, x: Matrix, y: Matrix) -> float:
+        # In the two eigenbases, the difference is (f(μj) - f(λi)) times their overlap.
+        (first, rows), (second, others) = x.definite_spectrum(), y.definite_spectrum()
+        if self.power:
+            first, second = x.powered(self.power), y.powered(self.power)
+            gaps, size = second - first[:, None], 2 * max(first[0], first[-1])
+        else:
+            gaps, size = np.log(second / first[:, None]), 4.0
+        gap = _norm(gaps * rows.dot(others.T))
+        x.require_apart(gap, size)
+        return in_range(gap / abs(self.power or 1))
 
     def displace(self, x: Matrix, c: NDArray) -> NDArray:
         if self.power:
@@ -180,7 +192,7 @@ class _LCM(_Framed):
         a, b = x.factor(), y.factor()
         gap = b - a
         _diagonal(gap)[:] = np.log(b.diagonal() / a.diagonal())
-        x.require_apart(_norm(gap), math.sqrt(x.raw.trace()) + 1)
+        x.require_apart(_norm(gap), math.sqrt(x.trace()) + 1)
         return gap
 
     def displace(self, x: Matrix, c: NDArray) -> NDArray:
@@ -200,27 +212,28 @@ class _BW(_Framed):
         low, other = x.factor(), y.factor()
         left, _, right = np.linalg.svd(other.T.dot(low))
         residual = other.dot(left.dot(right)) - low
-        x.require_apart(_norm(residual), math.sqrt(x.raw.trace()))
+        x.require_apart(_norm(residual), math.sqrt(x.trace()))
         return residual
 
     def dist(self, x: Matrix, y: Matrix) -> float:
-        cross = y.factor().T.dot(x.factor()) / x.raw[0, 0]
-        squares = Matrix(cross.T.dot(cross), DOUBLE).spectrum(vectors=False)[0]
+        other, low, traces = y.factor(), x.factor(), x.trace() + y.trace()
+        cross = other.T.dot(low) / traces
+        squares = Matrix(cross.T.dot(cross), DOUBLE).spectrum(vectors=False)[0].tolist()
         if squares[0] > 1e-12 * squares[-1]:
-            roots, traces = np.sqrt(squares), (x.raw + y.raw).trace() / x.raw[0, 0]
-            squared = traces - 2 * roots.sum()
+            share = 1 - 2 * sum(map(math.sqrt, squares))
             # Its rounding error, in units of eps times the condition number σmax/σmin.
-            error = traces * roots[0] / roots[-1] + roots[-1]
-            if error < squared * (8 if x.eps == DOUBLE else 1e6):
-                return in_range(math.sqrt(squared * x.raw[0, 0]))
+            error = math.sqrt(squares[0] / squares[-1]) + math.sqrt(squares[-1])
+            if error < share * (8 if x.eps == DOUBLE else 1e6):
+                return in_range(math.sqrt(share * traces))
         return in_range(_norm(self._residual(x, y)))
 
-    def _lyapunov(self, x: Matrix, u: NDArray, power: float) -> NDArray:
+    def _lyapunov(self, x: Matrix, u: NDArray, root: bool) -> NDArray:
         values, rows = x.definite_spectrum()
-        return _congruence(rows.T, _congruence(rows, u) / (values + values[:, None]) ** power)
+        sums = values + values[:, None]
+        return _congruence(rows.T, _congruence(rows, u) / (np.sqrt(2 * sums) if root else sums))
 
     def frame(self, x: Matrix, u: NDArray) -> NDArray:
-        return self._lyapunov(x, u, 0.5) * 0.5**0.5
+        return self._lyapunov(x, u, root=True)
 
     def logmap(self, x: Matrix, y: Matrix) -> NDArray:
         half = self._residual(x, y).dot(x.factor().T)
@@ -230,7 +243,7 @@ class _BW(_Framed):
         return self.frame(x, self.logmap(x, y))
 
     def expmap(self, x: Matrix, u: Matrix) -> NDArray:
-        stretch = self._lyapunov(x, u.entries(), 1) + _identity(x.n, x.eps).raw
+        stretch = self._lyapunov(x, u.entries(), root=False) + _identity(x.n, x.eps).raw
         Matrix(stretch, x.eps).padded_factor()
         return _point(_congruence(stretch, x.raw), x)
 
