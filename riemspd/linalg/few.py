@@ -19,7 +19,7 @@ _REAL = (torch.float32, torch.float64)
 
 
 def on_few(formula: Callable[..., Any], *inputs: Any) -> Any:
-    """``formula`` of each item's matrices as a tensor or a list of them, or else None.
+    """``formula`` of each item's matrices as a tensor or a pair of them, or else None.
 
     None leaves the call to the general code, which also finds what is wrong with bad input.
     """
@@ -34,25 +34,28 @@ def on_few(formula: Callable[..., Any], *inputs: Any) -> Any:
             require(array.shape[-1] == shape[-1])
             if array.dtype != dtype:
                 return on_few(formula, *[array.astype(np.float64) for array in arrays])
-        operands = list(map(_matrices, inputs, arrays))
+        operands = map(_matrices, inputs, arrays)
         if alike:
             batch, results = shape[:-2], list(map(formula, *operands))
         else:
-            batch, items = paired([array.shape[:-2] for array in arrays], operands)
+            batch, items = paired([array.shape[:-2] for array in arrays], list(operands))
             require(len(items) <= MAX_COUNT)
             results = [formula(*item) for item in items]
     except Unsure:
         return None
     if type(results[0]) is tuple:
-        return [stacked(parts, batch, dtype) for parts in zip(*results, strict=True)]
+        return [stacked([result[i] for result in results], batch, dtype) for i in (0, 1)]
     return stacked(results, batch, dtype)
 
 
 def _array(x: Any) -> NDArray:
     """x as an array of a few square matrices of floats."""
     if isinstance(x, Tensor):
-        if not x.is_cpu or x.dtype not in _REAL or (x.requires_grad and torch.is_grad_enabled()):
+        if not x.is_cpu or (x.requires_grad and torch.is_grad_enabled()):
             raise Unsure
+        if x.dtype not in _REAL:
+            require(not x.is_complex() and x.numel() <= MAX_SIZE**2)
+            x = as_tensor(x)
         try:
             x = x.numpy()
         except (RuntimeError, TypeError):  # it has no plain memory

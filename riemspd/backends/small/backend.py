@@ -83,7 +83,7 @@ def cholesky(x: NDArray, inverse: bool) -> tuple[Tensor, Tensor]:
 
 @_or_plain
 def pencil(
-    x: NDArray, y: Tensor, vectors: bool, low: Tensor | None = None
+    x: NDArray, y: Tensor, vectors: bool, *factors: Tensor | None
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     batch, pairs = paired(
         [x.shape[:-2], y.shape[:-2]], [matrices(x), matrices(y.numpy(force=True))]

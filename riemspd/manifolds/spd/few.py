@@ -216,8 +216,9 @@ class _BW(_Framed):
         return residual
 
     def dist(self, x: Matrix, y: Matrix) -> float:
-        other, low, traces = y.factor(), x.factor(), x.trace() + y.trace()
-        cross = other.T.dot(low) / traces
+        other, upper = y.padded_factor()[:-1], x.padded_factor()[:-1]
+        traces = float(np.vdot(other, other) + np.vdot(upper, upper))
+        cross = other.dot(upper.T) / traces
         squares = Matrix(cross.T.dot(cross), DOUBLE).spectrum(vectors=False)[0].tolist()
         if squares[0] > 1e-12 * squares[-1]:
             share = 1 - 2 * sum(map(math.sqrt, squares))
