@@ -128,7 +128,7 @@ class Matrix:
     def powered(self, p: float) -> NDArray:
         """The eigenvalues of Xᵖ."""
         values = self.definite_spectrum()[0]
-        if not -1 <= p <= 1:
+        if not -1 <= p <= 1 or values[0] < SMALLEST:
             require(abs(p) * max(math.log(values[-1]), -math.log(values[0])) < math.log(LARGEST))
         return values**p
 
@@ -154,6 +154,8 @@ class Matrix:
 
     def slopes(self, power: float) -> NDArray:
         """The divided differences of λᵖ/p, or for p = 0 of log λ, between the eigenvalues."""
+        if abs(power) > 1:
+            self.powered(power)  # which must be in range
         out = np.empty((self.n, self.n))
         routines().slopes(self.definite_spectrum()[0], power, out)
         return out

@@ -216,6 +216,8 @@ class _BW(_Framed):
         return residual
 
     def dist(self, x: Matrix, y: Matrix) -> float:
+        if x.n <= 12:  # where the singular vectors cost next to nothing
+            return in_range(_norm(self._residual(x, y)))
         other, upper = y.padded_factor()[:-1], x.padded_factor()[:-1]
         traces = float(np.vdot(other, other) + np.vdot(upper, upper))
         cross = other.dot(upper.T) / traces
