@@ -187,7 +187,9 @@ class Model(ManifoldModule):
         self.scale.fit_variances(torch.cat(found))
         return self
 
-    def adapt(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Self:
+    def adapt(
+        self, x: Tensor, domains: linalg.TensorLike | None = None, memory: int | None = None
+    ) -> Self:
         """Store statistics of these domains from unlabelled trials, if the model keeps any."""
         return self
 

@@ -93,9 +93,11 @@ class TSMNet(Model):
     @checks.checked
     @torch.no_grad()
     @linalg.full_precision
-    def adapt(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Self:
-        """Store these domains' statistics from unlabelled signals, to predict single trials."""
-        self.norm.adapt(self.matrices(self.prepare(x)), domains)
+    def adapt(
+        self, x: Tensor, domains: linalg.TensorLike | None = None, memory: int | None = None
+    ) -> Self:
+        """Add unlabelled signals to their domains' statistics, as the batch norm's ``adapt``."""
+        self.norm.adapt(self.matrices(self.prepare(x)), domains, memory)
         return self
 
     @checks.checked

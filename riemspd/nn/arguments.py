@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riemspd.manifolds import SPD, Metric
+from riemspd.manifolds import Manifold, Metric, as_manifold
 
 # A state suits other values of these: its tensors replace them, or their shapes show a difference,
 # or they only steer training.
@@ -47,7 +47,7 @@ def _text(value: Any) -> str:
     if isinstance(value, Metric):
         public = {name: item for name, item in vars(value).items() if not name.startswith("_")}
         return _call(type(value).__name__, public) if public else type(value).__name__
-    if isinstance(value, SPD):
+    if isinstance(value, Manifold):
         return _call(type(value).__name__, {}, value.metric)
     return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
 
@@ -69,7 +69,7 @@ def binding(arguments: Mapping[str, Any]) -> dict[str, str]:
 def _canonical(name: str, value: Any) -> Any:
     """One of the ways of giving the same argument."""
     if name == "metric" and isinstance(value, str | Metric):
-        return SPD(value)
+        return as_manifold(value)
     return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
 

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.types import Device
 
 from riemspd import _torch, checks, linalg
-from riemspd.manifolds import SPD, Stiefel
+from riemspd.manifolds import Stiefel
 
 # Above float32 rounding and finite-difference steps, below one step of a plain optimiser.
-_ORTHONORMAL = 5e-5
+TOLERANCE = 5e-5
 _FEW_ENTRIES = 2**12  # NumPy checks so small a weight in a third of the time, and on one thread
 
 
@@ -31,29 +31,11 @@ def stiefel_weight(*size: int, device: Device, dtype: torch.dtype | None) -> tor
     return manifold_weight(Stiefel(), *size, device=device, dtype=dtype)
 
 
-def spd_weight(
-    manifold: SPD, *size: int, device: Device, dtype: torch.dtype | None
-) -> torch.nn.Parameter:
-    """An uninitialised positive definite parameter; see :func:`reset_to_identity`.
-
-    Under an incomplete metric it is optimised with AIRM, since a few steps of a fixed length would
-    otherwise reach a singular matrix.
-    """
-    manifold = manifold if manifold.metric.complete else SPD()
-    return manifold_weight(manifold, *size, device=device, dtype=dtype)
-
-
 @torch.no_grad()
 def reset_orthonormal(weight: Tensor) -> None:
     """Fill ``weight`` with uniformly random orthonormal columns."""
     if not weight.is_meta:
         weight.copy_(linalg.orthonormalize(linalg.as_tensor(torch.randn_like(weight))))
-
-
-@torch.no_grad()
-def reset_to_identity(weight: Tensor, factor: float = 1) -> None:
-    """Fill ``weight`` with multiples of the identity."""
-    linalg.diagonal(weight.zero_()).fill_(factor)
 
 
 def orthonormal(weight: Tensor) -> Tensor:
@@ -68,29 +50,17 @@ def _check_orthonormal(weight: Tensor) -> tuple[()]:
     if checks.can_look(weight) and weight.numel() <= _FEW_ENTRIES:
         values = weight.numpy()
         gram = values.conj().swapaxes(-1, -2) @ values
-        if np.abs(gram - np.eye(gram.shape[-1], dtype=gram.dtype)).max() <= _ORTHONORMAL:
+        if np.abs(gram - np.eye(gram.shape[-1], dtype=gram.dtype)).max() <= TOLERANCE:
             return ()
     errors = linalg.add_identity(linalg.matmul(weight.mH, weight), -1.0).abs()
     checks.refuse(
-        ~(errors <= _ORTHONORMAL),
+        ~(errors <= TOLERANCE),
         off_manifold("its columns are not orthonormal"),
         lambda: ValueError(
             off_manifold(f"its columns are {errors.max():.1e} away from orthonormal")
         ),
     )
     return ()
-
-
-def positive_definite(weight: Tensor) -> Tensor:
-    """The symmetric part of ``weight``, after checking that it is still positive definite.
-
-    Gradients through it are symmetric, so even a plain optimiser keeps the weight valid until it
-    steps out of the cone.
-    """
-    point = linalg.sym(weight)
-    if isinstance(weight, torch.nn.Parameter):
-        checks.refuse(linalg.indefinite(point), off_manifold("it is not positive definite"))
-    return point
 
 
 def off_manifold(reason: str) -> str:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.manifolds import SPD, Stiefel
+from riemspd.manifolds import Manifold, Stiefel
 
-_CONES = (SPD, geoopt.SymmetricPositiveDefinite)
-_CONSTANT_NORM = (Stiefel, geoopt.Stiefel, geoopt.Sphere)
+_CONSTANT_NORM = (Manifold, Stiefel, geoopt.Stiefel, geoopt.Sphere)
 
 
 def curved_manifold(param: Tensor) -> geoopt.Manifold | None:
@@ -34,12 +33,14 @@ def mean_square(manifold: geoopt.Manifold, x: Tensor, u: Tensor) -> Tensor:
 def decay(manifold: geoopt.Manifold, x: Tensor) -> Tensor:
     """The Riemannian gradient of the weight-decay penalty.
 
-    The penalty is dist(X, I)²/2 for an SPD matrix and ‖X‖²/2 otherwise.
+    The penalty is dist(X, I)²/2 for a positive definite or correlation matrix. There is none on
+    riemspd's other manifolds, where no point is special, and it is ‖X‖²/2 elsewhere.
     """
     manifold = _unscaled(manifold)
     if isinstance(manifold, geoopt.ProductManifold):
         return manifold.pack_point(*map(decay, manifold.manifolds, manifold.unpack_tensor(x)))
-    if isinstance(manifold, _CONES):
+    symmetric = isinstance(manifold, Manifold) and manifold.metric.symmetric
+    if symmetric or isinstance(manifold, geoopt.SymmetricPositiveDefinite):
         return -manifold.logmap(x, linalg.identity_like(x))
     if isinstance(manifold, _CONSTANT_NORM):
         # Projecting X would leave rounding errors, which Adam scales up to full steps.

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from riemspd import checks, linalg
 from riemspd.stats import scale
@@ -30,39 +29,9 @@ class Moments(NamedTuple):
     count: Any  # type: ignore[assignment]
 
 
-def group_means(
-    manifold: Any,
-    x: Tensor,
-    index: Tensor,
-    n_groups: int,
-    weights: Tensor | None = None,
-    n_iter: int | None = None,
-) -> Tensor:
-    """The mean of ``x[index == g]`` for each group g: ``(N, ..., n, n)`` to ``(G, ..., n, n)``.
-
-    Every group must have a member with a positive weight.
-    """
-    if n_groups == 1:
-        return manifold.mean(x, weights, n_iter=n_iter)[None]
-    counts = torch.bincount(index, minlength=n_groups).tolist()
-    members = index.argsort(stable=True).split(counts)
-    if n_groups * max(counts) > 2 * len(x):  # padding would outweigh the data
-        shares = [None if weights is None else weights[i] for i in members]
-        means = [
-            manifold.mean(x[i], w, n_iter=n_iter) for i, w in zip(members, shares, strict=True)
-        ]
-        return torch.stack(means)
-    table = pad_sequence(list(members), batch_first=True, padding_value=-1)
-    real = table >= 0
-    table = torch.where(real, table, table[:, :1])
-    share = real.to(x.real.dtype) if weights is None else real * weights[table]
-    share = share.reshape(*share.shape, *[1] * (x.ndim - 3))
-    return manifold.mean(x[table], share, dim=1, n_iter=n_iter)
-
-
 def without_unit(manifold: Any, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
     """Both in the unit of the mean, which a shift in a chart such as LCM's would carry along."""
-    if manifold.metric.unitless:
+    if manifold.metric.unitless or not manifold.has_unit:
         return x, mean
     unit = linalg.mean_eigenvalue(mean).real.reciprocal()
     return x * unit, mean * unit
@@ -77,16 +46,22 @@ def deviations(manifold: Any, x: Tensor, mean: Tensor) -> Tensor:
     return manifold.to_vector(x, mean)
 
 
-def standardized(vectors: Tensor, variance: Tensor) -> Tensor:
-    """Deviations ``(..., d)`` over the root of their dispersion ``(...)``."""
-    return vectors * (variance + _EPSILON).rsqrt()[..., None]
+def standardized(vectors: Tensor, variance: Tensor, gain: Tensor | None = None) -> Tensor:
+    """Deviations ``(..., d)`` over the root of their dispersion ``(...)``, times any ``gain``."""
+    factor = (variance + _EPSILON).rsqrt()
+    return vectors * (factor if gain is None else factor * gain)[..., None]
 
 
-def placed(manifold: Any, vectors: Tensor, target: Tensor | None = None) -> Tensor:
-    """The points that deviate by ``vectors`` from ``target``, by default the identity."""
+def placed(
+    manifold: Any, vectors: Tensor, target: Tensor | None = None, like: Tensor | None = None
+) -> Tensor:
+    """The points that deviate by ``vectors`` from ``target``, by default the identity.
+
+    ``like`` is any point, which tells whether they are complex.
+    """
     if manifold.metric.complete or target is None:
-        return manifold.from_vector(vectors, target, confine=True)
-    return manifold.translate(manifold.from_vector(vectors, confine=True), target=target)
+        return manifold.from_vector(vectors, target, confine=True, like=like)
+    return manifold.translate(manifold.from_vector(vectors, confine=True, like=like), target=target)
 
 
 def recenter(
@@ -99,7 +74,7 @@ def recenter(
     """Move ``mean`` to ``target``, by default the identity, and a given ``variance`` to 1."""
     if variance is None:
         return manifold.translate(*without_unit(manifold, x, mean), target)
-    return placed(manifold, standardized(deviations(manifold, x, mean), variance), target)
+    return placed(manifold, standardized(deviations(manifold, x, mean), variance), target, x)
 
 
 def measure(
@@ -151,6 +126,11 @@ def accumulate(
     return Moments(manifold.geodesic(share, old.mean, new.mean), variance, count)
 
 
+def settled(count: Any) -> bool:
+    """Whether it is plain, without reading a tensor, that so many trials need not lean."""
+    return isinstance(count, int) and count >= SETTLED
+
+
 def prior_trials(count: Any) -> Any:
     """How many trials the training domains count for, beside ``count`` of a domain's own."""
     return _PRIOR_TRIALS * (1 - count / SETTLED) * (count < SETTLED)
@@ -163,19 +143,21 @@ def lean(manifold: Any, own: Moments, prior: Moments) -> Moments:
     and as none once there are 32. It also fades for a mean four to eight dispersions away, such as
     one in another unit, on which it has no bearing.
     """
-    if isinstance(own.count, int) and own.count >= SETTLED:
+    if settled(own.count):
         return own
     count = torch.as_tensor(own.count).to(own.variance)
     trials = prior_trials(count)
-    apart = _squared_deviations(manifold, own.mean.detach(), prior.mean, symmetric=True)
-    related = (2 - (apart / (prior.variance + _EPSILON)).sqrt() * (2 / _UNRELATED)).clamp(0, 1)
+    apart = _squared_deviations(manifold, own.mean, prior.mean, symmetric=True)
+    related = (
+        2 - (apart / (prior.variance + _EPSILON)).clamp(min=1).sqrt() * (2 / _UNRELATED)
+    ).clamp(0, 1)
     pull = trials * related
     mean = manifold.geodesic((pull / (count + pull))[..., None, None], own.mean, prior.mean)
     return Moments(mean, own.variance.lerp(prior.variance, trials / (count + trials)), own.count)
 
 
 def _squared_deviations(manifold: Any, x: Tensor, mean: Tensor, symmetric: bool = False) -> Tensor:
-    if manifold.metric.unitless:
+    if manifold.metric.unitless or not manifold.has_unit:
         return manifold.dist2(mean, x)
     squares = deviations(manifold, x, mean).square().sum(-1)
     # In the unit of the mean, a point however much smaller stays close.
@@ -188,6 +170,7 @@ class DomainStatistics:
     Args:
         manifold: the geometry.
         rescale: whether :meth:`recenter` also brings each domain's dispersion to 1.
+        n_iter: steps of a mean's iteration; by default it converges.
 
     >>> from riemspd import SPD
     >>> x, groups = torch.tensor([[[1.0]], [[4.0]]]), {"Ann": torch.tensor([0, 1])}
@@ -195,8 +178,8 @@ class DomainStatistics:
     tensor([0.5000, 2.0000])
     """
 
-    def __init__(self, manifold: Any, rescale: bool = False) -> None:
-        self.manifold, self.rescale = manifold, rescale
+    def __init__(self, manifold: Any, rescale: bool = False, n_iter: int | None = None) -> None:
+        self.manifold, self.rescale, self.n_iter = manifold, rescale, n_iter
         self.prior: Moments | None = None
         self.measured: dict[Hashable, Moments] = {}  # of each domain's own trials
         self.stored: dict[Hashable, Moments] = {}  # the same, leaning on the prior
@@ -217,9 +200,9 @@ class DomainStatistics:
                     f"Every sample_weight of domain {label!r} is zero. Drop it, or give it weight."
                 )
             _check_unit(x, trials if share is None else trials[share > 0], None)
-            measured[label] = measure(self.manifold, x[trials], share)
+            measured[label] = measure(self.manifold, x[trials], share, n_iter=self.n_iter)
         means, variances, counts = zip(*measured.values(), strict=True)
-        mean = self.manifold.mean(torch.stack(means))
+        mean = self.manifold.mean(torch.stack(means), n_iter=self.n_iter)
         self.prior = Moments(mean, torch.stack(variances).mean(0), sum(counts))
         self.measured, self.stored = measured, dict(measured)
         return self
@@ -262,7 +245,9 @@ class DomainStatistics:
         for label, trials in groups.items():
             old = _like(self.measured[label], x) if label in self.measured else None
             _check_unit(x, trials, old)
-            measured[label] = accumulate(self.manifold, old, x[trials], memory, self.rescale)
+            measured[label] = accumulate(
+                self.manifold, old, x[trials], memory, self.rescale, self.n_iter
+            )
             stored[label] = lean(self.manifold, measured[label], _like(self.prior, x))
         return measured, stored
 

@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 
-from riemspd import SPD, nn
+from riemspd import SPD, deferred_checks, nn
+from tests.device_support import as_on_a_device
 from tests.layers_support import (
     F64,
     assert_near,
@@ -79,22 +82,85 @@ def test_a_domain_that_is_always_small_still_gets_statistics():
     assert SPD().dist(norm.running_mean[1], 3.0**5 * torch.eye(3, **F64)) < 1
 
 
-def test_unseen_domain_is_adapted_in_the_call_or_by_adapt():
-    norm = nn.DomainBatchNorm(3, **F64)
-    norm(shifted(DOMAINS), DOMAINS)
-    before, domains = snapshot(norm.eval()), [7, 3, 3, 3, 3, 3]
-    x = shifted(domains)
-    y = norm(x, domains)
-    assert_near(y[1:], nn.SPDBatchNorm(3, **F64)(x[1:]), 1e-7)
-    assert_near(y[:1], norm(x[:1], [7]))
-    for call in (norm, norm.adapt):
-        with pytest.raises(ValueError, match=r"domain 3 from 2 trial.*adapt"):
-            call(x[1:3], [3, 3])
+def trained(metric="AIRM", **options):
+    norm = nn.DomainBatchNorm(3, metric, **options, **F64)
+    norm(random_spd(16), [0, 1] * 8)
+    return norm.eval()
+
+
+@pytest.mark.parametrize("count", [1, 5, 32])
+def test_unseen_domain_is_adapted_in_the_call_or_by_adapt(count):
+    norm, domains = trained(), [0] + [3] * count
+    before, x = snapshot(norm), 2 * random_spd(count + 1)
+    y, alone = norm(x, domains), SPD().mean(norm(x, domains)[1:])
+    assert (SPD().dist(alone, torch.eye(3)) < 1e-6) == (count == 32)  # fewer lean
+    assert_near(y[:1], norm(x[:1], [0]))
     assert_unchanged(norm, before)
     with torch.inference_mode():
         norm.adapt(x[1:], domains[1:])
     assert_near(norm(x[:2], domains[:2]), y[:2], 1e-7)
     norm.load_state_dict(snapshot(norm))  # the buffers are not inference tensors
+
+
+def test_few_trials_need_something_to_lean_on():
+    norm, x = nn.DomainBatchNorm(3, **F64).eval(), random_spd(2)
+    for call in (norm, norm.adapt, trained().measure):
+        with pytest.raises(ValueError, match="domain 3 from 2 trial"):
+            call(x, [3, 3])
+    assert not norm.trials_seen.any()
+
+
+@pytest.mark.parametrize("memory", [None, 6])
+def test_trials_adapted_to_one_at_a_time_count_as_in_one_call(memory):
+    single, x = trained("LEM"), 2 * random_spd(12)
+    whole = copy.deepcopy(single).adapt(x, [5] * 12, memory)
+    for trial in x.split(1):
+        resumed = nn.DomainBatchNorm(3, "LEM", **F64).eval()
+        resumed.load_state_dict(single.state_dict())
+        single = resumed.adapt(trial, [5], memory)
+    assert_near(single(x, [5] * 12), whole(x, [5] * 12))
+
+
+def test_a_training_domain_is_replaced_by_many_trials_and_nudged_by_one():
+    norm, x = trained(), 9 * random_spd(32)
+    before = norm.running_mean[0].clone()
+    nudged = copy.deepcopy(norm).adapt(x[:1], [0]).running_mean[0]
+    assert_near(nudged, SPD().geodesic(1 / 32, before, x[0]))
+    assert_near(norm.adapt(x, [0] * 32).running_mean[0], SPD().mean(x))
+    assert_near(norm.measure(x[:4], [0] * 4).running_mean[0], SPD().mean(x[:4]))
+    assert not norm.trials_adapted.any()
+
+
+def step_and_predict(norm, call, x):
+    domains = torch.tensor([4, 0, 4, 4, 9, 4, 0, 0, 1, 0])
+    y = call(x, domains)
+    (gradient,) = torch.autograd.grad(y.sin().sum(), x)
+    norm.eval()
+    return y, gradient, call(x, domains + 1), norm.state_dict()
+
+
+@pytest.mark.parametrize("route", ["deferred", "compiled"])
+@pytest.mark.parametrize(("metric", "n_iter"), [("AIRM", 2), ("AIRM", None), ("LCM", None)])
+def test_labels_need_not_be_read(route, metric, n_iter):
+    eager, x = trained(metric, n_iter=n_iter).train(), random_spd(10).requires_grad_()
+    norm = copy.deepcopy(eager)
+    if route == "compiled":
+        found = step_and_predict(norm, torch.compile(norm, backend="eager", fullgraph=True), x)
+    else:
+        with as_on_a_device() as counts, deferred_checks():
+            found = step_and_predict(norm, norm, x)
+            assert counts.reads == 0
+    torch.testing.assert_close(found, step_and_predict(eager, eager, x), rtol=1e-7, atol=1e-8)
+
+
+def test_a_full_table_is_an_error_where_it_cannot_grow():
+    norm, x = nn.DomainBatchNorm(3, "LEM", **F64), random_spd(130)
+    with pytest.raises(ValueError, match="reserve"), deferred_checks():
+        norm(x, torch.arange(130))
+    assert not norm.trials_seen.any()
+    with deferred_checks():
+        norm.reserve(130)(x, torch.arange(130))
+    assert norm.trials_seen.tolist() == [1] * 130
 
 
 @pytest.mark.parametrize("assign", [False, True])

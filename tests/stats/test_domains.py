@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from riemspd import SPD
-from riemspd.stats import domains
+from riemspd import SPD, deferred_checks
 from riemspd.stats.domains import DomainStatistics
+from riemspd.stats.groups import group_means, partition
 from tests.layers_support import assert_near, each_metric, random_spd
 
 
@@ -15,12 +15,19 @@ def fitted(metric="AIRM", *bands, rescale=False):
     return DomainStatistics(SPD(metric), rescale).fit(random_spd(20, *bands), groups(a=8, b=12))
 
 
-@pytest.mark.parametrize("sizes", [(5, 4, 6), (1, 2, 30)])
-def test_group_means_are_the_means_of_the_groups(sizes):
-    index = torch.arange(3).repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes))]
-    x, weights = random_spd(len(index), 2), torch.rand(len(index)).double()
-    expected = [SPD().mean(x[index == g], weights[index == g]) for g in range(3)]
-    assert_near(domains.group_means(SPD(), x, index, 3, weights), torch.stack(expected))
+@each_metric
+@pytest.mark.parametrize("n_iter", [None, 2])
+def test_group_means_are_the_means_of_the_groups(metric, n_iter):
+    labels = torch.tensor([9] * 12 + [-4] + [2] * 3)[torch.randperm(16)]
+    x, manifold = random_spd(16).requires_grad_(), SPD(metric)
+    expected = torch.stack([manifold.mean(x[labels == g], n_iter=n_iter) for g in (-4, 2, 9)])
+    groups = partition(labels, limit=5)
+    assert groups.labels[:3].tolist() == [-4, 2, 9] and groups.counts.tolist() == [1, 3, 12, 0, 0]
+    with deferred_checks():
+        found = group_means(manifold, x, groups.index, 5, n_iter)[:3]
+    assert_near(found, expected)
+    direction = torch.randn_like(found)
+    assert_near(*(torch.autograd.grad(y, x, direction)[0] for y in (found, expected)), 1e-8)
 
 
 @each_metric

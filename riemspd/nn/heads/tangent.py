@@ -1,17 +1,24 @@
 """Layers that turn matrices into vectors."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.types import Device
 
-from riemspd import linalg
-from riemspd.manifolds import SPD, Metric
-from riemspd.nn.inputs import as_matrices, as_symmetric, check_range
+from riemspd import checks, linalg
+from riemspd.manifolds import MetricLike, as_manifold
+from riemspd.nn.inputs import as_symmetric, check_range
 from riemspd.nn.module import ManifoldModule
-from riemspd.nn.weights import positive_definite, reset_to_identity, spd_weight
+from riemspd.nn.points import (
+    Size,
+    as_points,
+    on_manifold,
+    point_shape,
+    point_weight,
+    reset_to_origin,
+)
 
 
-class Vech(nn.Module):
+class Vech(ManifoldModule):
     """The upper triangle, row by row: ``(..., n, n)`` to ``(..., n(n+1)/2)``.
 
     Args:
@@ -36,17 +43,17 @@ class Vech(nn.Module):
 
     inverse_transform = inverse
 
-    def extra_repr(self) -> str:
-        return f"preserve_norm={self.preserve_norm}"
-
 
 class TangentSpace(ManifoldModule):
-    """logmap(P, X) in orthonormal coordinates: ``(..., n, n)`` to ``(..., n(n+1)/2)``.
+    """logmap(P, X) in orthonormal coordinates: ``(..., n, p)`` to ``(..., out_features)``.
+
+    That is n(n+1)/2 numbers for a real positive definite matrix, and n² for a complex one.
+    ``floor`` and ``upper`` are for such matrices only.
 
     Args:
-        num_features: the size n, needed only for a learned base point.
-        metric: the geometry, as for :class:`riemspd.SPD`.
-        learnable: learn the base point P, from the identity. Otherwise P is the identity.
+        num_features: the size n or the shape ``(n, p)``, needed only for a learned base point.
+        metric: a metric of :class:`riemspd.SPD`, or any manifold.
+        learnable: learn the base point P, from the origin. Otherwise P is the origin.
         floor: first apply ``ReEig(floor, relative=False)``, if possible in one decomposition.
         upper: if false, spread the coordinates over all n² entries, with the same norm.
 
@@ -56,8 +63,8 @@ class TangentSpace(ManifoldModule):
 
     def __init__(
         self,
-        num_features: int | None = None,
-        metric: str | Metric | SPD = "AIRM",
+        num_features: Size | None = None,
+        metric: MetricLike = "AIRM",
         learnable: bool = False,
         floor: float | None = None,
         upper: bool = True,
@@ -67,33 +74,36 @@ class TangentSpace(ManifoldModule):
         super().__init__()
         check_range("floor", floor or 0)
         self.num_features, self.floor, self.upper = num_features, floor, upper
-        self.manifold = SPD(metric)
+        self.manifold = as_manifold(metric)
+        if not (self.manifold.has_unit or (floor is None and upper)):
+            raise ValueError(f"floor and upper do not apply to the {self.manifold.name} manifold.")
+        self.shape = None if num_features is None else point_shape(num_features, "num_features")
         self.base: Tensor | None = None
         if learnable:
-            n = self._size()
-            self.base = spd_weight(self.manifold, n, n, device=device, dtype=dtype)
+            self.base = point_weight(self.manifold, *self._shape(), device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         if self.base is not None:
-            reset_to_identity(self.base)
+            reset_to_origin(self.base, self.manifold)
 
     @property
     def out_features(self) -> int:
-        """The length of the vectors."""
-        n = self._size()
-        return n * (n + 1) // 2 if self.upper else n * n
+        """The length of the vectors, for points of the layer's dtype."""
+        n, p = self._shape()
+        return self.manifold.dimension((n, p), self.recorded_dtype) if self.upper else n * p
 
+    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
-        x = as_matrices(x, self.num_features, like=self.base)
-        base = None if self.base is None else positive_definite(self.base)
-        vectors = self.manifold.to_vector(x, base, floor=self.floor)
-        return vectors if self.upper else linalg.unvech(vectors).flatten(-2)
+        x = as_points(x, self.shape, self.base)
+        if self.recorded_dtype.is_complex:
+            x = x + 0j
+        base = None if self.base is None else on_manifold(self.base, self.manifold)
+        options = {} if self.floor is None else {"floor": self.floor}
+        vectors = self.manifold.to_vector(x, base, **options)
+        return vectors if self.upper or x.is_complex() else linalg.unvech(vectors).flatten(-2)
 
-    def _size(self) -> int:
-        if self.num_features is None:
+    def _shape(self) -> tuple[int, int]:
+        if self.shape is None:
             raise ValueError("Pass the matrices' size as num_features.")
-        return self.num_features
-
-    def extra_repr(self) -> str:
-        return f"{self.num_features}, learnable={self.base is not None}, floor={self.floor}"
+        return self.shape

@@ -9,12 +9,14 @@ from torch.types import Device
 
 from riemspd import checks, linalg
 from riemspd.manifolds import SPD
-from riemspd.nn import weights
+from riemspd.nn import points, weights
 from riemspd.nn.inputs import as_matrices, as_sizes, check_range, check_sizes
 from riemspd.nn.matrix.spectral import ReEig
 from riemspd.nn.module import ManifoldModule
 
 _ROUNDING = 16  # eigenvalues below this many eps of the trace are not reliably resolved
+
+_CONE = SPD()
 
 
 class BiMap(ManifoldModule):
@@ -195,13 +197,13 @@ class TransposedBiMap(ManifoldModule):
         self.offset: Tensor | None = None
         if offset:
             n = out_features
-            self.offset = weights.spd_weight(SPD(), n, n, device=device, dtype=dtype)
+            self.offset = points.point_weight(SPD(), n, n, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         weights.reset_orthonormal(self.weight)
         if self.offset is not None:
-            weights.reset_to_identity(self.offset, 0.1)
+            points.reset_to_origin(self.offset, _CONE, 0.1)
 
     @checks.checked
     @linalg.full_precision
@@ -211,4 +213,4 @@ class TransposedBiMap(ManifoldModule):
         y = linalg.congruence(weight.mH if self.out_features >= self.in_features else weight, z)
         if self.offset is None:
             return linalg.add_identity(y, self.eps)
-        return y + linalg.add_identity(weights.positive_definite(self.offset), self.eps)
+        return y + linalg.add_identity(points.on_manifold(self.offset, _CONE), self.eps)

@@ -1,4 +1,4 @@
-"""Layers that combine several matrices by Fréchet means."""
+"""Layers that combine several points by Fréchet means."""
 
 import math
 
@@ -6,20 +6,20 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
-from riemspd.manifolds import SPD, Metric
-from riemspd.nn.inputs import as_matrices
+from riemspd import checks, linalg
+from riemspd.manifolds import MetricLike, as_manifold
+from riemspd.nn.inputs import cast_like, real_dtype
 from riemspd.nn.module import ManifoldModule
 
 
 class FrechetPool(ManifoldModule):
-    """The weighted Fréchet mean along one batch dimension: ``(..., k, n, n)`` to ``(..., n, n)``.
+    """The weighted Fréchet mean along one batch dimension: ``(..., k, n, p)`` to ``(..., n, p)``.
 
     ``forward(x, weights=None)`` also takes weights for one call, shaped ``(k,)`` or like the batch
     dimensions of x.
 
     Args:
-        metric: the geometry, as for :class:`riemspd.SPD`.
+        metric: a metric of :class:`riemspd.SPD`, or any manifold.
         dim: the dimension of x to pool.
         weights: k numbers, which need not sum to 1. By default they are equal.
         learnable: learn the weights, as a softmax, from the positive ``weights`` given.
@@ -33,7 +33,7 @@ class FrechetPool(ManifoldModule):
 
     def __init__(
         self,
-        metric: str | Metric | SPD = "AIRM",
+        metric: MetricLike = "AIRM",
         dim: int = -3,
         weights: linalg.TensorLike | None = None,
         learnable: bool = False,
@@ -42,12 +42,12 @@ class FrechetPool(ManifoldModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.manifold = SPD(metric)
+        self.manifold = as_manifold(metric)
         self.dim, self.n_iter = dim, n_iter
         self.init_weights = [] if weights is None else linalg.as_tensor(weights).tolist()
         if weights is not None or learnable:
             _check_weights(self.init_weights, learnable)
-        logits = torch.empty(len(self.init_weights), device=device, dtype=dtype)
+        logits = torch.empty(len(self.init_weights), device=device, dtype=real_dtype(dtype))
         if learnable:
             self.logits = nn.Parameter(logits)
         else:
@@ -60,13 +60,10 @@ class FrechetPool(ManifoldModule):
             self.logits.copy_(self.logits.new_tensor(self.init_weights).log())
 
     def forward(self, x: Tensor, weights: linalg.TensorLike | None = None) -> Tensor:
-        x = as_matrices(x)
+        x = linalg.as_tensor(x)
         if weights is None and self.logits is not None:
-            weights = self.logits.to(x.dtype).softmax(0)
+            weights = self.logits.to(x.real.dtype).softmax(0)
         return self.manifold.mean(x, weights, dim=self.dim, n_iter=self.n_iter)
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}"
 
 
 def _check_weights(weights: list[float], learnable: bool) -> None:
@@ -81,11 +78,11 @@ def _check_weights(weights: list[float], learnable: bool) -> None:
 
 
 class SPDResidual(ManifoldModule):
-    """The point at a learned fraction t along the geodesic from X to block(X), ``(..., n, n)``.
+    """The point at a learned fraction t along the geodesic from X to block(X), ``(..., n, p)``.
 
     Args:
         block: a module that keeps the shape. Further arguments of ``forward`` go to it.
-        metric: the geometry, as for :class:`riemspd.SPD`.
+        metric: a metric of :class:`riemspd.SPD`, or any manifold.
         init_fraction: the first value of t, which stays between 0 and 1.
 
     >>> from riemspd.nn import TraceNorm
@@ -96,7 +93,7 @@ class SPDResidual(ManifoldModule):
     def __init__(
         self,
         block: nn.Module,
-        metric: str | Metric | SPD = "AIRM",
+        metric: MetricLike = "AIRM",
         init_fraction: float = 0.5,
         device: Device = None,
         dtype: torch.dtype | None = None,
@@ -105,8 +102,8 @@ class SPDResidual(ManifoldModule):
         if not 0 < init_fraction < 1:
             raise ValueError(f"init_fraction must be strictly between 0 and 1: {init_fraction!r}.")
         self.block, self.init_fraction = block, init_fraction
-        self.manifold = SPD(metric)
-        self.logit = nn.Parameter(torch.empty((), device=device, dtype=dtype))
+        self.manifold = as_manifold(metric)
+        self.logit = nn.Parameter(torch.empty((), device=device, dtype=real_dtype(dtype)))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -117,8 +114,9 @@ class SPDResidual(ManifoldModule):
         """The current t."""
         return self.logit.sigmoid()
 
+    @checks.checked
     def forward(self, x: Tensor, *args: object, **kwargs: object) -> Tensor:
-        x = as_matrices(x, like=self.logit)
+        x = cast_like(linalg.as_tensor(x), self.logit)
         y = self.block(x, *args, **kwargs)
         if y.shape != x.shape:
             raise ValueError(

@@ -1,21 +1,19 @@
-"""Batch normalisation of positive definite matrices, under any metric."""
+"""Batch normalisation on any manifold whose points can be recentred."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
-from riemspd.manifolds import SPD, Metric
-from riemspd.nn.inputs import as_matrices, check_sizes
+from riemspd import checks, linalg
+from riemspd.manifolds import MetricLike, as_manifold
+from riemspd.nn.inputs import check_sizes, real_dtype
 from riemspd.nn.norms.distributed import gather
 from riemspd.nn.norms.running import RunningStatistics
-from riemspd.nn.weights import positive_definite, reset_to_identity, spd_weight
-
-# Added to the dispersion of the centred batch, which has no unit.
-_EPSILON = 1e-5
+from riemspd.nn.points import as_points, on_manifold, point_weight, reset_to_origin
+from riemspd.stats import domains as statistics
 
 
 class Normalization(RunningStatistics):
@@ -27,7 +25,7 @@ class Normalization(RunningStatistics):
     def __init__(
         self,
         num_features: int,
-        metric: str | Metric | SPD = "AIRM",
+        metric: MetricLike = "AIRM",
         momentum: float = 0.1,
         variance: bool = True,
         affine: bool = True,
@@ -40,97 +38,95 @@ class Normalization(RunningStatistics):
         check_sizes(num_features=num_features, n_iter=1 if n_iter is None else n_iter)
         self.num_features, self.n_iter = num_features, n_iter
         self.variance, self.affine = variance, affine
-        self.manifold = SPD(metric)
+        self.manifold, n = as_manifold(metric), num_features
+        if not self.manifold.can_translate:
+            raise ValueError(
+                f"Batch norm moves a batch's mean to the origin, which the {self.manifold.name} "
+                "manifold does not allow. Put FeatureBatchNorm after TangentSpace instead."
+            )
         self.log_std: Tensor | None = None
         self.bias: Tensor | None = None
         if affine and variance:
-            self.log_std = nn.Parameter(torch.empty((), device=device, dtype=dtype))
+            self.log_std = nn.Parameter(torch.empty((), device=device, dtype=real_dtype(dtype)))
         if affine and bias:
-            n = num_features
-            self.bias = spd_weight(self.manifold, n, n, device=device, dtype=dtype)
-        self._register_statistics(torch.empty((), device=device, dtype=dtype))
+            self.bias = point_weight(self.manifold, n, n, device=device, dtype=dtype)
+        self._register_statistics(torch.empty(n, n, device=device, dtype=dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Forget the running statistics and what was learned."""
-        self._register_statistics(self.running_mean)
+        self.reset_running_stats()
         if self.log_std is not None:
             nn.init.zeros_(self.log_std)
         if self.bias is not None:
-            reset_to_identity(self.bias)
+            reset_to_origin(self.bias, self.manifold)
+
+    @torch.inference_mode(False)
+    def reset_running_stats(self) -> None:
+        """Forget the running statistics."""
+        self._register_statistics(self.running_mean)
 
     def _register_statistics(self, like: Tensor) -> None:
-        """Make fresh buffers with the dtype and device of ``like``."""
+        """Make fresh buffers for points like these."""
         raise NotImplementedError
 
-    @contextmanager
-    def _checked(self, x: Tensor) -> Iterator[Tensor]:
-        """Yield the input; if a matrix fails later, name it by its index and values in ``x``."""
-        x = as_matrices(x, self.num_features, like=self.running_mean)
-        try:
-            yield x
-        except linalg.MatrixError as error:
-            linalg.cholesky(x.detach())
-            sizes = linalg.mean_eigenvalue(x.detach())[..., 0, 0]
-            raise ValueError(
-                f"The matrices are too far apart to be centred under {self.manifold.metric.name} "
-                f"in {x.dtype}. The largest, at index {linalg.first_index(sizes == sizes.max())}, "
-                f"is {linalg.smallest(sizes.max() / sizes.median()):.2g} times the median size. "
-                "Drop artefacts, or use float64 or another metric."
-            ) from error
+    @checks.checked
+    @linalg.full_precision
+    def _on_points(self, method: Callable[..., Any], x: Tensor, *arguments: Any) -> Any:
+        """Call ``method`` on the input. If a matrix fails inside, name it as it is in ``x``."""
+        x = as_points(x, (self.num_features, self.num_features), self.running_mean)
+        with checks.explaining(lambda error: self._explain(x.detach(), error)):
+            return method(x if self.manifold.has_unit else self.manifold.check(x), *arguments)
 
-    def _without_unit(self, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-        """A shift in a chart such as LCM's would carry the unit of x into the output."""
-        if self.manifold.metric.unitless:
-            return x, mean
-        unit = linalg.mean_eigenvalue(mean).reciprocal()
-        return x * unit, mean * unit
+    def _explain(self, x: Tensor, error: Exception) -> Exception:
+        if not (isinstance(error, linalg.MatrixError) and self.manifold.has_unit):
+            return error
+        sizes = linalg.mean_eigenvalue(x).real[..., 0, 0]
+        return linalg.first_fault(x, positive=True) or ValueError(
+            f"The matrices are too far apart to be centred under {self.manifold.metric.name} in "
+            f"{x.dtype}. The largest, at index {linalg.first_index(sizes == sizes.max())}, is "
+            f"{float(checks.unwrapped(sizes.max() / sizes.median()).max()):.2g} times the median "
+            "size. Drop artefacts, or use float64 or another metric."
+        )
 
     def _deviations(self, x: Tensor, mean: Tensor) -> Tensor | None:
         """Tangent vectors of the centred matrices, if their dispersion matters."""
-        if not self.variance:
-            return None
-        x, mean = self._without_unit(x, mean)
-        if not self.manifold.metric.complete:
-            return self.manifold.to_vector(self.manifold.translate(x, mean))
-        # The same vectors without the centred matrices, which may be too ill-conditioned to hold.
-        return self.manifold.to_vector(x, mean)
+        return statistics.deviations(self.manifold, x, mean) if self.variance else None
 
     def _output(
         self, x: Tensor, mean: Tensor, deviations: Tensor | None, variance: Tensor, tangent: bool
     ) -> Tensor:
-        bias = None if self.bias is None else positive_definite(self.bias)
+        bias = None if self.bias is None else on_manifold(self.bias, self.manifold)
         if deviations is None:
-            y = self.manifold.translate(*self._without_unit(x, mean), bias)
+            y = statistics.recenter(self.manifold, x, mean, target=bias)
         else:
-            factor = (variance + _EPSILON).rsqrt()
-            if self.log_std is not None:
-                factor = factor * self.log_std.exp()
-            vectors = deviations * factor[..., None]
-            if not self.manifold.metric.complete:
-                y = self.manifold.from_vector(vectors, confine=True)
-                y = y if bias is None else self.manifold.translate(y, target=bias)
-            elif tangent and bias is None:
+            gain = None if self.log_std is None else self.log_std.real.exp()
+            vectors = statistics.standardized(deviations, variance.real, gain)
+            if tangent and bias is None and self.manifold.metric.complete:
                 return vectors
-            else:
-                y = self.manifold.from_vector(vectors, bias, confine=True)
+            y = statistics.placed(self.manifold, vectors, bias, like=x)
         return self.manifold.to_vector(y) if tangent else y
 
-    def _without_statistics(self, x: Tensor, tangent: bool) -> Tensor:
-        """Centre each matrix on its own mean eigenvalue, which at least removes the unit."""
-        mean = linalg.mean_eigenvalue(x) * linalg.identity_like(x)
-        return self._output(x, mean, self._deviations(x, mean), x.new_ones(()), tangent)
+    def _with_stored(self, x: Tensor, mean: Tensor, variance: Tensor, tangent: bool) -> Tensor:
+        return self._output(x, mean, self._deviations(x, mean), variance, tangent)
 
-    def _refuse_one_matrix(self) -> None:
-        raise ValueError(
+    def _centred_alone(self, x: Tensor, lacking: Tensor) -> Tensor:
+        """Where statistics are ``lacking``, at least remove each matrix's unit."""
+        if not (self.manifold.has_unit and checks.maybe(lacking)):
+            return x
+        return x / torch.where(lacking, linalg.mean_eigenvalue(x).real.abs(), 1)
+
+    def _moved(self, old: Tensor, new: Tensor, rate: Tensor) -> Tensor:
+        """The running mean after a batch. One that starts afresh may be in any other unit."""
+        rate = rate[..., None, None]
+        return self.manifold.geodesic(rate, torch.where(rate == 1, new, old), new)
+
+    @staticmethod
+    def _refuse_one_matrix(lacking: Tensor) -> None:
+        checks.refuse(
+            lacking,
             "Batch norm got one matrix in training and has no running statistics yet. Start with "
-            "a larger batch, or call .eval() to predict."
-        )
-
-    def extra_repr(self) -> str:
-        return (
-            f"{self.num_features}, variance={self.variance}, affine={self.affine}, "
-            f"n_iter={self.n_iter}"
+            "a larger batch, or call .eval() to predict.",
         )
 
 
@@ -149,7 +145,7 @@ class SPDBatchNorm(Normalization):
 
     Args:
         num_features: the size n.
-        metric: the geometry, as for :class:`riemspd.SPD`.
+        metric: a metric of :class:`riemspd.SPD`, or a manifold that has ``translate``.
         momentum: how far the running statistics move towards each batch's.
         variance: whether to rescale the dispersion.
         affine: whether to learn the dispersion and the bias. Otherwise they are 1 and I.
@@ -164,55 +160,42 @@ class SPDBatchNorm(Normalization):
     num_batches_tracked: Tensor
 
     def _register_statistics(self, like: Tensor) -> None:
-        identity = torch.eye(self.num_features, device=like.device, dtype=like.dtype)
-        self.register_buffer("running_mean", identity)
-        self.register_buffer("running_var", like.new_ones(()))
+        self.register_buffer("running_mean", self.manifold.origin_like(like))
+        self.register_buffer("running_var", like.real.new_ones(()))
         self.register_buffer("num_batches_tracked", like.new_zeros((), dtype=torch.int64))
 
-    @linalg.uncompiled
     def forward(self, x: Tensor) -> Tensor:
-        with self._checked(x) as x:
-            return self._normalize(x, tangent=False)
+        return self._on_points(self._normalize, x, False)
 
-    @linalg.uncompiled
     def tangent(self, x: Tensor) -> Tensor:
         """``to_vector`` of the output, ``(..., n(n+1)/2)``; cheaper than that without a bias."""
-        with self._checked(x) as x:
-            return self._normalize(x, tangent=True)
+        return self._on_points(self._normalize, x, True)
 
-    @linalg.full_precision
     def _normalize(self, x: Tensor, tangent: bool) -> Tensor:
-        started = linalg.anywhere(self.num_batches_tracked > 0)
         if self.training:
             batch = gather(x.reshape(-1, *x.shape[-2:]))
-            if len(batch) > 1:
-                return self._with_batch(x, batch, started, tangent)
-            if len(batch) and not started:
-                self._refuse_one_matrix()
-        if not started:
-            return self._without_statistics(x, tangent)
+            if batch.shape[0] > 1:
+                return self._with_batch(x, batch, tangent)
+            if batch.shape[0]:
+                self._refuse_one_matrix(self.num_batches_tracked == 0)
+        x = self._centred_alone(x, self.num_batches_tracked == 0)
         # A copy, since a later batch may update the buffer before this call's backward pass.
-        mean = self.running_mean.clone()
-        return self._output(x, mean, self._deviations(x, mean), self.running_var, tangent)
+        return self._with_stored(x, self.running_mean.clone(), self.running_var, tangent)
 
-    def _with_batch(self, x: Tensor, batch: Tensor, started: bool, tangent: bool) -> Tensor:
+    def _with_batch(self, x: Tensor, batch: Tensor, tangent: bool) -> Tensor:
         mean = self.manifold.mean(batch, n_iter=self.n_iter)
         deviations = self._deviations(x, mean)
-        variance = self.running_var
+        variance = self.running_var.real
         if deviations is not None:
             variance = gather(deviations.square().sum(-1).reshape(-1)).mean()
         output = self._output(x, mean, deviations, variance, tangent)
         if not linalg.transformed():
-            self._update(mean.detach(), variance.detach(), self._rate(len(batch), started))
+            rate = self._rate(batch.shape[0], self.num_batches_tracked, mean)
+            checks.write(self.running_mean, self._moved(self.running_mean, mean.detach(), rate))
+            if self.variance:
+                checks.write(self.running_var, self.running_var.real.lerp(variance.detach(), rate))
+            checks.write(self.num_batches_tracked, self.num_batches_tracked + 1)
         return output
-
-    def _update(self, mean: Tensor, variance: Tensor, rate: float) -> None:
-        if rate < 1:
-            mean = self.manifold.geodesic(rate, self.running_mean, mean)
-            variance = self.running_var.lerp(variance, rate)
-        self.running_mean.copy_(mean)
-        self.running_var.copy_(variance)
-        self.num_batches_tracked.add_(1)
 
 
 class SPDBatchNormMean(SPDBatchNorm):

@@ -6,16 +6,17 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from riemspd import linalg
-from riemspd.linalg import listed
-from riemspd.nn.norms.distributed import gather
-from riemspd.nn.norms.domain_table import DomainTable, Statistics
+from riemspd import checks, linalg
+from riemspd.nn.norms.distributed import gather, gather_with_place
+from riemspd.nn.norms.domain_table import DomainTable, Rows
+from riemspd.stats import domains as statistics
+from riemspd.stats.domains import Moments
+from riemspd.stats.groups import Partition, group_averages, group_means, partition
 
 Domains = linalg.TensorLike | None
 
-_MIN_TRIALS = 4
+_MIN_TRIALS = 4  # a mean of fewer, with nothing to lean on, would take most of each trial with it
 _UNNAMED = torch.iinfo(torch.int64).min  # the one domain of domains=None
 
 
@@ -26,9 +27,10 @@ class DomainBatchNorm(DomainTable):
     integer for each trial, or is None for a single domain. The state dict holds every domain seen;
     rows whose ``trials_seen`` is 0 are spare.
 
-    Statistics need four trials. In training, a domain with fewer in the batch uses its running
-    statistics, or the whole batch's mean until it has any. In evaluation, an unseen domain is
-    normalised by its own trials in that call and nothing is stored; :meth:`adapt` stores them.
+    In training, a domain with fewer than four trials in the batch uses its running statistics, or
+    the whole batch's mean until it has any. In evaluation, an unseen domain is normalised by its
+    own trials in that call and nothing is stored; :meth:`adapt` stores them. Either way, the
+    statistics of fewer than 32 trials lean on those of the training domains.
 
     >>> norm = DomainBatchNorm(1, variance=False, affine=False)
     >>> x = torch.tensor([1.0, 4, 1, 4, 100, 400, 100, 400]).view(8, 1, 1)
@@ -36,128 +38,207 @@ class DomainBatchNorm(DomainTable):
     tensor([0.5000, 2.0000, 0.5000, 2.0000, 0.5000, 2.0000, 0.5000, 2.0000])
     """
 
-    @linalg.uncompiled
     def forward(self, x: Tensor, domains: Domains = None) -> Tensor:
-        with self._checked(x) as x:
-            return self._normalize(x, domains, tangent=False)
+        return self._on_points(self._normalize, x, domains, False)
 
-    @linalg.uncompiled
     def tangent(self, x: Tensor, domains: Domains = None) -> Tensor:
         """``to_vector`` of the output, ``(..., n(n+1)/2)``; cheaper than that without a bias."""
-        with self._checked(x) as x:
-            return self._normalize(x, domains, tangent=True)
+        return self._on_points(self._normalize, x, domains, True)
 
     @torch.no_grad()
-    @linalg.full_precision
-    def adapt(self, x: Tensor, domains: Domains = None) -> Self:
-        """Replace the statistics of these domains by those of all their trials in ``x``."""
-        with self._checked(x) as x:
-            batch, ids = gather(x.reshape(-1, *x.shape[-2:])), gather(self._ids(x, domains))
-            if len(batch):
-                present, rows, counts = ids.unique(return_inverse=True, return_counts=True)
-                _check_enough(present, counts)
-                means = self._means(batch, rows, torch.arange(len(present)))
-                variances = _variances(self._deviations(batch, means[rows]), rows, counts, batch)
-                self._store(Statistics(present, means, variances, counts))
+    def adapt(self, x: Tensor, domains: Domains = None, memory: int | None = None) -> Self:
+        """Add unlabelled trials, even one, to their domains' statistics, at a constant cost.
+
+        The running statistics of a training domain only make up what its first trials lack of 32.
+
+        Args:
+            x, domains: as for ``forward``.
+            memory: forget older trials, so that about this many count.
+        """
+        self._on_points(self._adapt, x, domains, memory)
         return self
 
-    @linalg.full_precision
+    @torch.no_grad()
+    def measure(self, x: Tensor, domains: Domains = None) -> Self:
+        """Replace these domains' statistics by those of all their trials in x, as in training."""
+        self._on_points(self._measure, x, domains)
+        return self
+
     def _normalize(self, x: Tensor, domains: Domains, tangent: bool) -> Tensor:
-        if x.is_meta:
-            return self._without_statistics(x, tangent)
-        points, ids = x.reshape(-1, *x.shape[-2:]), self._ids(x, domains)
+        points, ids = self._flatten(x, domains)
+        place = slice(None)
         if self.training:
-            output = self._train(points, ids, tangent)
+            (points, place), ids = gather_with_place(points), gather(ids)
+        if not points.shape[0]:
+            return self._with_stored(x, self.running_mean[0], self.running_var[0], tangent)
+        limit = 1 if domains is None else points.shape[0] // math.prod(x.shape[1:-2])
+        groups = partition(ids, None if checks.can_wait(ids) else limit)
+        if self.training:
+            output = self._train(points, groups, tangent)[place]
         else:
-            output = self._evaluate(points, ids, domains is not None, tangent)
+            output = self._evaluate(points, groups, domains is not None, tangent)
         return output.reshape(*x.shape[:-2], *output.shape[1:])
 
-    def _train(self, x: Tensor, ids: Tensor, tangent: bool) -> Tensor:
-        batch = gather(x)
-        if not len(batch):
-            return self._without_statistics(x, tangent)
-        present, batch_rows, counts = gather(ids).unique(return_inverse=True, return_counts=True)
-        rows, stored = torch.searchsorted(present, ids), self._lookup(present)
-        known, enough = stored.trials_seen >= _MIN_TRIALS, counts >= _MIN_TRIALS
-        if len(batch) == 1 and not known.all():
-            self._refuse_one_matrix()
-        measured = self._means(batch, batch_rows, torch.arange(len(present)))
-        means = torch.where(enough[:, None, None], measured, stored.running_mean)
-        if not (known | enough).all():
-            pooled = self.manifold.mean(batch, n_iter=self.n_iter)
-            means = torch.where((known | enough)[:, None, None], means, pooled)
-        mean = _for_each(means, rows)
+    def _train(self, x: Tensor, groups: Partition, tangent: bool) -> Tensor:
+        rows, counts = self._find(groups.labels), groups.counts
+        old = Moments(*self._stored(rows))
+        enough, means = counts >= _MIN_TRIALS, self._means(x, groups)
+        measured, known = means, self._known(rows)
+        if _possibly(~enough):
+            means = torch.where(enough[:, None, None], means, old.mean)
+            lacking = ~(known | enough) & (counts > 0)
+            if x.shape[0] == 1:
+                self._refuse_one_matrix(lacking)
+            if _possibly(lacking):
+                pooled = self.manifold.mean(x, n_iter=self.n_iter)
+                means = torch.where(lacking[:, None, None], pooled, means)
+        mean = _for_each(means, groups)
         deviations = self._deviations(x, mean)
-        spread = _variances(deviations, batch_rows, counts, x, across_ranks=True)
-        variances = torch.where(known & ~enough, stored.running_var, spread)
-        output = self._output(x, mean, deviations, variances[rows], tangent)
+        spread = _variances(deviations, groups, x)
+        variances = torch.where(known & ~enough, old.variance, spread)
+        output = self._output(x, mean, deviations, variances[groups.index], tangent)
         if not linalg.transformed():
-            self._update(stored, measured.detach(), spread.detach(), counts)
+            self._update(rows, old, Moments(measured.detach(), spread.detach(), counts))
         return output
 
-    def _evaluate(self, x: Tensor, ids: Tensor, named: bool, tangent: bool) -> Tensor:
-        self._check_table()
-        seen = zip(listed(self.domains), listed(self.trials_seen), strict=True)
-        slots = {domain: slot for slot, (domain, n) in enumerate(seen) if n >= _MIN_TRIALS}
-        if not len(x) or not (named or slots):
-            return self._without_statistics(x, tangent)
-        if slots.keys() >= set(listed(ids)):
-            rows = ids.new_tensor([slots[domain] for domain in listed(ids)])
-            mean = _for_each(self.running_mean, rows)
-            deviations = self._deviations(x, mean)
-            return self._output(x, mean, deviations, self.running_var[rows], tangent)
-        present, rows, counts = ids.unique(return_inverse=True, return_counts=True)
-        stored = self._lookup(present)
-        unseen = stored.trials_seen < _MIN_TRIALS
-        _check_enough(present[unseen], counts[unseen])
-        new = unseen.nonzero()[:, 0]
-        mean = _for_each(stored.running_mean.index_put((new,), self._means(x, rows, new)), rows)
-        deviations = self._deviations(x, mean)
-        variances = torch.where(unseen, _variances(deviations, rows, counts, x), stored.running_var)
-        return self._output(x, mean, deviations, variances[rows], tangent)
-
-    def _ids(self, x: Tensor, domains: Domains) -> Tensor:
-        """The domain of each matrix of ``x``, flattened."""
-        if domains is not None:
-            trials = len(x) if x.ndim > 2 else 1
-            return _as_ids(domains, trials).to(x.device).repeat_interleave(math.prod(x.shape[1:-2]))
-        if ((self.domains != _UNNAMED) & (self.trials_seen > 0)).any():
-            raise ValueError(
-                "This module holds statistics by domain, but domains is missing. Pass domains=, "
-                "one integer for each trial; a new integer stands for a new domain."
-            )
-        return torch.full((math.prod(x.shape[:-2]),), _UNNAMED, device=x.device)
-
-    def _means(self, batch: Tensor, rows: Tensor, wanted: Tensor) -> Tensor:
-        """The mean of ``batch[rows == row]`` for each wanted row."""
-        groups = [(rows == row).nonzero()[:, 0] for row in listed(wanted)]
-        lengths = [len(group) for group in groups]
-        if len(groups) * max(lengths) > 3 * sum(lengths):  # padding would outweigh the data
-            return torch.stack([self.manifold.mean(batch[i], n_iter=self.n_iter) for i in groups])
-        index = pad_sequence(groups, batch_first=True, padding_value=-1)
-        real = index >= 0
-        padded = batch[torch.where(real, index, index[:, :1])]
-        return self.manifold.mean(padded, real.to(batch.dtype), dim=1, n_iter=self.n_iter)
-
-    def _update(self, old: Statistics, means: Tensor, variances: Tensor, counts: Tensor) -> None:
-        seen = old.trials_seen + counts
-        fresh = (old.trials_seen == 0)[:, None, None]
-        rows = torch.stack([old.domains, counts, seen], 1).tolist()
-        rates = means.new_tensor([self._domain_rate(*row) for row in rows])
-        start = torch.where(fresh, means, old.running_mean)
-        means = self.manifold.geodesic(rates[:, None, None], start, means)
-        self._store(Statistics(old.domains, means, old.running_var.lerp(variances, rates), seen))
-
-    def _domain_rate(self, domain: int, count: int, seen: int) -> float:
-        """A plain average until there are enough trials; afterwards, few trials count for less."""
+    def _update(self, rows: Rows, old: Moments, new: Moments) -> None:
+        seen, counts = old.count + new.count, new.count.to(new.variance)
         if self.momentum is None:
-            return self._rate(count, True, domain)
-        if seen - count < _MIN_TRIALS:
-            return count / seen
-        return self.momentum * min(count / _MIN_TRIALS, 1)
+            pairs = zip(new.count.tolist(), rows.domains.tolist(), strict=True)
+            rates = counts.new_tensor([self._replay_rate(*pair) for pair in pairs])
+        else:  # a plain average until there are enough trials; then few trials count for less
+            later = self.momentum * (counts / _MIN_TRIALS).clamp(max=1)
+            rates = torch.where(old.count < _MIN_TRIALS, counts / seen.clamp(min=1), later)
+        mean = self._moved(old.mean, new.mean, rates.masked_fill(old.count == 0, 1))
+        moments = Moments(mean, old.variance.lerp(new.variance, rates), seen)
+        self._store_trained(rows, new.count > 0, moments)
+
+    def _store_trained(self, rows: Rows, wanted: Tensor, moments: Moments) -> None:
+        mean, variance, count = moments
+        columns = {"running_mean": mean, "running_var": variance, "trials_seen": count}
+        if checks.maybe(self.trials_adapted > 0):
+            columns["trials_adapted"] = torch.zeros_like(count)
+        self._store(rows, wanted, **columns)
+
+    def _evaluate(self, x: Tensor, groups: Partition, named: bool, tangent: bool) -> Tensor:
+        self._check_table()
+        rows = self._find(groups.labels)
+        means, variances, _ = self._stored(rows)
+        unseen = ~self._known(rows) & (groups.counts > 0)
+        if _possibly(unseen) and not named:
+            x = self._centred_alone(x, unseen)
+            means = torch.where(unseen, self.manifold.origin_like(means), means)
+            variances = variances.masked_fill(unseen, 1)
+        elif _possibly(unseen):
+            self._refuse_few(groups, unseen & ~self._trained().any())
+            own = self._moments(x, groups)
+            leaning = self._leaning(own)
+            means = torch.where(unseen[:, None, None], leaning.mean, means)
+            variances = torch.where(unseen, leaning.variance, variances)
+        return self._with_stored(x, _for_each(means, groups), variances[groups.index], tangent)
+
+    def _measure(self, x: Tensor, domains: Domains) -> None:
+        points, ids = map(gather, self._flatten(x, domains))
+        if len(points):
+            groups = partition(ids)
+            self._refuse_few(groups, groups.counts > 0)
+            self._store_trained(
+                self._find(groups.labels), groups.counts > 0, self._moments(points, groups)
+            )
+
+    def _adapt(self, x: Tensor, domains: Domains, memory: int | None) -> None:
+        self._check_table()
+        points, ids = map(gather, self._flatten(x, domains))
+        per_trial = math.prod(x.shape[1:-2])
+        memory = memory and memory * per_trial
+        for domain in ids.unique().split(1) if len(ids) else ():
+            rows, trials = self._find(domain), points[ids == domain]
+            slot, found = int(rows.slots), bool(rows.found)
+            adapted, seen = (int(n[slot]) * found for n in (self.trials_adapted, self.trials_seen))
+            old = None
+            if adapted:
+                old = Moments(self.adapted_mean[slot], self.adapted_var.real[slot], adapted)
+            elif seen and len(trials) < statistics.SETTLED:
+                count = statistics.SETTLED - len(trials)
+                old = Moments(self.running_mean[slot], self.running_var.real[slot], count)
+            own = statistics.accumulate(
+                self.manifold, old, trials, memory, self.variance, self.n_iter
+            )
+            count = domain.new_tensor([own.count])
+            if own.count < _MIN_TRIALS:
+                self._refuse_few(Partition(domain, ids, count), ~self._trained().any())
+            mean, variance, _ = self._leaning(own)
+            self._store(
+                rows,
+                count > 0,
+                running_mean=mean[None],
+                running_var=variance[None] if self.variance else torch.ones_like(variance[None]),
+                trials_seen=count + (seen - adapted),
+                adapted_mean=own.mean[None],
+                adapted_var=own.variance[None],
+                trials_adapted=count,
+            )
+
+    def _flatten(self, x: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """The matrices of ``x`` in a row, and the domain of each."""
+        points = x if x.ndim == 3 else x.reshape(-1, *x.shape[-2:])
+        if domains is not None:
+            ids = _as_ids(domains, x.shape[0] if x.ndim > 2 else 1).to(x.device, non_blocking=True)
+            return points, ids[:, None].expand(-1, math.prod(x.shape[1:-2])).flatten()
+        checks.refuse(
+            (self.domains != _UNNAMED) & (self.trials_seen > 0),
+            "This module holds statistics by domain, but domains is missing. Pass domains=, one "
+            "integer for each trial; a new integer stands for a new domain.",
+        )
+        return points, torch.full(points.shape[:1], _UNNAMED, device=x.device)
+
+    def _known(self, rows: Rows) -> Tensor:
+        """Which of these domains have statistics to use."""
+        usable = (self.trials_seen >= _MIN_TRIALS) | (self.trials_adapted > 0)
+        return usable[rows.slots] & rows.found
+
+    def _trained(self) -> Tensor:
+        """Which rows hold training domains."""
+        return self.trials_seen - self.trials_adapted >= _MIN_TRIALS
+
+    def _means(self, x: Tensor, groups: Partition) -> Tensor:
+        return group_means(self.manifold, x, groups.index, groups.labels.shape[0], self.n_iter)
+
+    def _moments(self, x: Tensor, groups: Partition) -> Moments:
+        means = self._means(x, groups)
+        deviations = self._deviations(x, _for_each(means, groups))
+        return Moments(means, _variances(deviations, groups, x), groups.counts)
+
+    def _leaning(self, own: Moments) -> Moments:
+        """``own``, drawn towards the mean of the training domains if there are any."""
+        trained = self._trained()
+        if statistics.settled(own.count) or not _possibly(trained):
+            return own
+        means, variances = self.running_mean, self.running_var.real
+        if checks.can_wait(trained):
+            means, variances, trained = means[trained], variances[trained], trained[trained]
+        shares = (trained | ~trained.any()).to(variances)
+        mean = self.manifold.mean(means, shares, n_iter=self.n_iter)
+        prior = Moments(mean, (variances * shares).sum() / shares.sum(), None)
+        count = torch.where(trained.any(), own.count, statistics.SETTLED)
+        return statistics.lean(self.manifold, own._replace(count=count.clamp(min=1)), prior)
+
+    @staticmethod
+    def _refuse_few(groups: Partition, concerned: Tensor) -> None:
+        failed = concerned & (groups.counts < _MIN_TRIALS)
+        remedy = f"at least {_MIN_TRIALS} are needed, or training domains to lean on."
+
+        def explain() -> ValueError:
+            domain, count = int(groups.labels[failed][0]), int(groups.counts[failed][0])
+            name = None if domain == _UNNAMED else domain
+            return ValueError(f"Cannot measure domain {name} from {count} trial(s): {remedy}")
+
+        checks.refuse(failed, f"A domain has too few trials: {remedy}", explain)
 
 
 def _as_ids(domains: linalg.TensorLike, trials: int) -> Tensor:
+    if torch.compiler.is_compiling():
+        domains = torch.as_tensor(domains)
     ids = domains if isinstance(domains, Tensor) else np.asarray(domains)
     if ids.shape != (trials,):
         raise ValueError(
@@ -171,31 +252,18 @@ def _as_ids(domains: linalg.TensorLike, trials: int) -> Tensor:
     return ids.long() if isinstance(ids, Tensor) else torch.from_numpy(ids.astype(np.int64))
 
 
-def _for_each(means: Tensor, rows: Tensor) -> Tensor:
-    """A copy of ``means[rows]``, as one matrix where they are all the same, to factor it once."""
-    return means[rows[:1]][0] if len(rows) and (rows == rows[0]).all() else means[rows]
+def _possibly(mask: Tensor) -> bool:
+    """As ``checks.maybe``, where the work that may be saved is worth waiting for a device."""
+    return not checks.can_wait(mask) or bool(mask.any())
 
 
-def _check_enough(domains: Tensor, counts: Tensor) -> None:
-    for domain, count in zip(listed(domains), listed(counts), strict=True):
-        if count < _MIN_TRIALS:
-            raise ValueError(
-                f"Cannot adapt to domain {None if domain == _UNNAMED else domain} from {count} "
-                f"trial(s): at least {_MIN_TRIALS} are needed. Pass its trials together, or store "
-                "its statistics first with adapt(x, domains)."
-            )
+def _for_each(means: Tensor, groups: Partition) -> Tensor:
+    """Each matrix's mean; one matrix if there is only one, so that it is factored once."""
+    return means[0] if means.shape[0] == 1 else means[groups.index]
 
 
-def _variances(
-    deviations: Tensor | None,
-    rows: Tensor,
-    counts: Tensor,
-    like: Tensor,
-    across_ranks: bool = False,
-) -> Tensor:
+def _variances(deviations: Tensor | None, groups: Partition, like: Tensor) -> Tensor:
     """The mean squared deviation of each domain, or ones if dispersion does not matter."""
     if deviations is None:
-        return like.new_ones(len(counts))
-    squares = deviations.square().sum(-1)
-    squares = gather(squares) if across_ranks else squares
-    return squares.new_zeros(len(counts)).index_add(0, rows, squares) / counts
+        return like.real.new_ones(groups.labels.shape)
+    return group_averages(deviations.square().sum(-1), groups.index, groups.labels.shape[0])

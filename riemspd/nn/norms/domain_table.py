@@ -1,80 +1,110 @@
 """The buffers in which a batch norm keeps each domain's statistics."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from riemspd import checks
 from riemspd.nn.norms.batchnorm import Normalization
 
 # Rows set aside for domains to come: weight averaging copies buffers, so their shape must hold.
 _ROWS = 128
 
+_TRAINING = ("running_mean", "running_var", "trials_seen")
+_ADAPTED = ("adapted_mean", "adapted_var", "trials_adapted")
 
-class Statistics(NamedTuple):
-    """One row for each domain. The fields are also the names of the buffers."""
+
+class Rows(NamedTuple):
+    """Where some domains are in the table. The slot of one that is not ``found`` means nothing."""
 
     domains: Tensor
-    running_mean: Tensor
-    running_var: Tensor
-    trials_seen: Tensor
+    slots: Tensor
+    found: Tensor
 
 
 class DomainTable(Normalization):
-    """Running statistics with a row for each domain, in the order in which they were first seen."""
+    """Statistics with a row for each domain, in the order in which they were first seen.
+
+    ``running_mean`` and ``running_var`` are those in use. Of ``trials_seen``, ``trials_adapted``
+    came through ``adapt``; their moments, before any leaning, are in the buffers ``adapted_*``.
+    """
 
     domains: Tensor
     trials_seen: Tensor
+    adapted_mean: Tensor
+    adapted_var: Tensor
+    trials_adapted: Tensor
     checksum: Tensor
+
+    @torch.inference_mode(False)  # or buffers made in inference mode could not be trained later
+    def reserve(self, n_domains: int) -> Self:
+        """Make room for so many domains.
+
+        There is room for 128, and more is made as needed, but not inside ``deferred_checks`` or a
+        compiled graph.
+        """
+        if n_domains > len(self.domains):
+            old = dict(self.named_buffers(recurse=False))
+            self._register_statistics(self.running_mean, n_domains)
+            for name, values in old.items():
+                getattr(self, name)[: len(values)] = values
+        return self
+
+    def _register_statistics(self, like: Tensor, rows: int = _ROWS) -> None:
+        self.register_buffer("domains", like.new_zeros(rows, dtype=torch.int64))
+        origin = self.manifold.origin_like(like)
+        for mean, variance, count in (_TRAINING, _ADAPTED):
+            self.register_buffer(mean, origin.repeat(rows, 1, 1))
+            self.register_buffer(variance, like.real.new_ones(rows))
+            self.register_buffer(count, torch.zeros_like(self.domains))
+        self.register_buffer("checksum", _checksum(self.domains, like.real))
 
     def _check_table(self) -> None:
         """Averaging integers rounds them down, which would swap one domain for another."""
-        if not torch.equal(_checksum(self.domains, self.checksum), self.checksum):
-            raise ValueError(
-                "The numbers of the stored domains were averaged, so their statistics are mixed "
-                "up. Build torch's AveragedModel with use_buffers=False."
+        checks.refuse(
+            _checksum(self.domains, self.checksum) != self.checksum,
+            "The numbers of the stored domains were averaged, so their statistics are mixed up. "
+            "Average the weights with use_buffers=False.",
+        )
+
+    def _find(self, domains: Tensor) -> Rows:
+        found, slots = ((domains[:, None] == self.domains) & (self.trials_seen > 0)).max(1)
+        return Rows(domains, slots, found)
+
+    def _stored(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """A copy of the mean, variance and count; for a domain not found, the origin, 1 and 0."""
+        origin, found = self.manifold.origin_like(self.running_mean), rows.found
+        mean = torch.where(found[:, None, None], self.running_mean[rows.slots], origin)
+        variance = torch.where(found, self.running_var.real[rows.slots], 1)
+        return mean, variance, self.trials_seen[rows.slots] * found
+
+    def _store(self, rows: Rows, wanted: Tensor, **columns: Tensor) -> None:
+        """Write the ``wanted`` rows of these buffers, giving each new domain the next spare one."""
+        slots, new = rows.slots, wanted & ~rows.found
+        if checks.maybe(new):
+            slots = torch.where(new, (self.trials_seen > 0).sum() + new.cumsum(0) - 1, slots)
+            if checks.can_wait(slots) and (last := int(slots.max())) >= len(self.domains):
+                self.reserve(2 * last)
+            checks.refuse(
+                slots >= len(self.domains),
+                "There are more domains than the batch norm has room for. Call its "
+                "reserve(n_domains) first.",
             )
+            columns |= {"domains": rows.domains, "checksum": _checksum(rows.domains, self.checksum)}
+        size = self.domains.shape[0]
+        slots = torch.where(wanted, slots, size).clamp(max=size)
+        for name, values in columns.items():
+            table = getattr(self, name)
+            padded = torch.cat([table, table[:1]])  # with a row for what is not wanted
+            checks.write(table, padded.index_copy_(0, slots, values.detach().to(table))[:size])
 
-    def _blank(self, domains: Tensor, like: Tensor) -> Statistics:
-        """The statistics of domains that were never seen."""
-        identity = torch.eye(self.num_features, device=like.device, dtype=like.dtype)
-        means = identity.repeat(len(domains), 1, 1)
-        return Statistics(domains, means, like.new_ones(len(domains)), torch.zeros_like(domains))
-
-    def _lookup(self, domains: Tensor) -> Statistics:
-        """A copy of these domains' statistics."""
-        rows, slots = ((domains[:, None] == self.domains) & (self.trials_seen > 0)).nonzero().T
-        blank = self._blank(domains, self.running_mean)._asdict()
-        return Statistics(
-            *(values.index_put((rows,), getattr(self, key)[slots]) for key, values in blank.items())
-        )
-
-    @torch.inference_mode(False)  # or buffers made in inference mode could not be trained later
-    def _store(self, new: Statistics) -> None:
-        taken = self.domains[self.trials_seen > 0].tolist()
-        table = {domain: slot for slot, domain in enumerate(taken)}
-        slots = new.domains.new_tensor(
-            [table.setdefault(d, len(table)) for d in new.domains.tolist()]
-        )
-        if len(table) > len(self.domains):
-            old = self._lookup(new.domains.new_tensor(taken))
-            self._register_statistics(self.running_mean, 2 * len(table))
-            self._store(old)
-        for key, values in new._asdict().items():
-            getattr(self, key)[slots] = values
-        self.checksum.copy_(_checksum(self.domains, self.checksum))
-
-    def _register_statistics(self, like: Tensor, rows: int = _ROWS) -> None:
-        domains = like.new_zeros(rows, dtype=torch.int64)
-        for key, values in self._blank(domains, like)._asdict().items():
-            self.register_buffer(key, values)
-        self.register_buffer("checksum", _checksum(domains, like))
-
-    def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *args: Any) -> None:
-        whole = all(isinstance(state.get(prefix + key), Tensor) for key in Statistics._fields)
-        if whole and (rows := state[prefix + "domains"].numel()) != len(self.domains):
-            self._register_statistics(self.running_mean, rows)
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        if all(isinstance(state.get(prefix + key), Tensor) for key in ("domains", *_TRAINING)):
+            if (rows := state[prefix + "domains"].numel()) != len(self.domains):
+                self._register_statistics(self.running_mean, rows)
+            for adapted, training in zip(_ADAPTED, _TRAINING, strict=True):  # which 0.1 lacked
+                state.setdefault(prefix + adapted, torch.zeros_like(state[prefix + training]))
         super()._load_from_state_dict(state, prefix, *args)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.types import Device
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.nn.inputs import cast_like
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.distributed import gather
@@ -41,7 +41,7 @@ class RunningMoments(RunningStatistics):
         self.variance.fill_(1)
         self.num_batches_tracked.zero_()
 
-    @linalg.uncompiled
+    @checks.checked
     def forward(self, x: Tensor, within: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Moments over the trials of ``x``; ``within`` is the variance inside each trial.
 
@@ -50,19 +50,19 @@ class RunningMoments(RunningStatistics):
         if not self.training:
             return self.mean, self.variance
         x, within = gather(x), None if within is None else gather(within)
-        if len(x) < (2 if within is None else 1):
+        if x.shape[0] < (2 if within is None else 1):
             return self.mean.clone(), self.variance.clone()
         mean = x.mean(0)
         variance = (x - mean).square().mean(0)
         if within is not None:
             variance = variance + within.mean(0)
-        if linalg.anywhere(~variance.isfinite()):
-            raise ValueError("x has a NaN or infinite value, so it has no batch statistics.")
+        message = "x has a NaN or infinite value, so it has no batch statistics."
+        checks.refuse(~variance.isfinite(), message)
         if not linalg.transformed():
-            weight = self._rate(len(x), linalg.anywhere(self.num_batches_tracked > 0))
-            self.mean.lerp_(mean.detach().to(self.mean), weight)
-            self.variance.lerp_(variance.detach().to(self.mean), weight)
-            self.num_batches_tracked.add_(1)
+            rate = self._rate(x.shape[0], self.num_batches_tracked, self.mean)
+            for running, batch in (self.mean, mean), (self.variance, variance):
+                checks.write(running, running.lerp(batch.detach().to(running), rate))
+            checks.write(self.num_batches_tracked, self.num_batches_tracked + 1)
         return mean, variance
 
     def checked(self, x: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Self
 
+import torch
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from riemspd.nn.inputs import check_range
@@ -12,12 +14,17 @@ from riemspd.nn.module import ManifoldModule
 class Momentum(_BatchNorm):
     """A batch norm that holds nothing but a momentum, and is never called.
 
-    ``update_bn`` only sees torch's own batch norms, and sets their momentum to None while it
-    replays the data. A layer cannot itself be one, or ``convert_sync_batchnorm`` would replace it.
+    ``update_bn`` and Lightning's weight averaging only see torch's own batch norms, and set their
+    momentum to None while they replay the data. A layer cannot itself be one, or
+    ``convert_sync_batchnorm`` would replace it.
     """
 
     def __init__(self, momentum: float) -> None:
         super().__init__(0, momentum=momentum, affine=False, track_running_stats=False)
+        # Lightning insists on resetting these, so they exist, but outside the state dict.
+        for name in ("running_mean", "running_var", "num_batches_tracked"):
+            delattr(self, name)
+            setattr(self, name, torch.zeros(0, dtype=torch.int64, device="cpu"))
 
     def extra_repr(self) -> str:
         return str(self.momentum)
@@ -45,9 +52,16 @@ class RunningStatistics(ManifoldModule):
         self._replayed.clear()
         return super().train(mode)
 
-    def _rate(self, trials: int, started: bool, group: int = 0) -> float:
-        """How far a group's statistics move towards those of a batch of so many trials."""
-        if self.momentum is not None:
-            return self.momentum if started else 1.0
+    def add_module(self, name: str, module: nn.Module | None) -> None:
+        # The copy that convert_sync_batchnorm makes would hold its empty statistics as buffers.
+        if not isinstance(module, nn.SyncBatchNorm):
+            super().add_module(name, module)
+
+    def _rate(self, trials: int, batches: Tensor, like: Tensor) -> Tensor:
+        """How far the statistics of so many ``batches`` move towards those of further trials."""
+        rate = self._replay_rate(trials) if self.momentum is None else self.momentum
+        return like.real.new_full((), rate).masked_fill(batches == 0, 1)
+
+    def _replay_rate(self, trials: int, group: int = 0) -> float:
         self._replayed[group] += trials
-        return trials / self._replayed[group]
+        return trials / max(self._replayed[group], 1)

@@ -1,0 +1,107 @@
+"""The means of many groups at once, in time linear in the number of points.
+
+No shape depends on the groups' sizes, so their labels may stay on the device.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from riemspd import linalg
+from riemspd.stats.mean import Curvature, Linear, Slope, frechet_mean
+
+
+class Partition(NamedTuple):
+    """Each group's label and size, in the order of the labels, and each item's group."""
+
+    labels: Tensor
+    index: Tensor
+    counts: Tensor
+
+
+def partition(labels: Tensor, limit: int | None = None) -> Partition:
+    """Group items by their integer labels.
+
+    With a ``limit`` on the number of groups, no value is read and the last ones may be empty.
+    """
+    if limit is None:
+        return Partition(*labels.unique(return_inverse=True, return_counts=True))
+    ordered, order = labels.sort()
+    ranks = (ordered.diff(prepend=ordered[:1]) != 0).cumsum(0)
+    index, blank = torch.zeros_like(ranks).scatter(0, order, ranks), labels.new_zeros(limit)
+    counts = blank.index_add(0, index, torch.ones_like(index))
+    return Partition(blank.scatter(0, index, labels), index, counts)
+
+
+def group_averages(values: Tensor, index: Tensor, n_groups: int) -> Tensor:
+    """The arithmetic mean of ``values[index == g]`` for each g; 0 for an empty group."""
+    if n_groups == 1:
+        return values.mean(0, keepdim=True)
+    counts = index.new_zeros(n_groups).index_add(0, index, torch.ones_like(index))
+    totals = values.new_zeros(n_groups, *values.shape[1:]).index_add(0, index, values)
+    return totals / counts.clamp(min=1).reshape(-1, *[1] * (values.ndim - 1))
+
+
+def group_means(
+    manifold: Any, x: Tensor, index: Tensor, n_groups: int, n_iter: int | None = None
+) -> Tensor:
+    """The Fréchet mean of ``x[index == g]`` for each g: ``(N, n, p)`` to ``(n_groups, n, p)``.
+
+    An empty group gets the first point. ``n_iter`` is as for ``manifold.mean``.
+
+    >>> from riemspd import SPD
+    >>> x = torch.tensor([1.0, 9.0, 4.0]).view(3, 1, 1)
+    >>> group_means(SPD(), x, torch.tensor([0, 1, 0]), 2).flatten()
+    tensor([2., 9.])
+    """
+    if n_groups == 1:
+        return manifold.mean(x, n_iter=n_iter)[None]
+    metric, groups = manifold.metric, _Groups(manifold.metric, n_groups)
+    if hasattr(metric, "chart"):
+        return metric.inverse(groups.blend(metric.chart(x), index))
+    return frechet_mean(groups, x, index, n_iter)
+
+
+@dataclass
+class _Groups(linalg.Describable):
+    """A metric's descent, with each point's group where the points' weights would be.
+
+    Each point gives a slope at its own group's estimate as if alone, and these are averaged.
+    """
+
+    metric: Any
+    count: int
+
+    def blend(self, x: Tensor, index: Tensor) -> Tensor:
+        filled = index.new_zeros(self.count, dtype=torch.bool).index_fill(0, index, True)
+        return torch.where(filled[:, None, None], group_averages(x, index, self.count), x[:1])
+
+    def average(self, x: Tensor, weights: Tensor) -> Tensor:
+        return self.metric.average(self.blend(x, weights)[:, None], x.real.new_ones(1))
+
+    def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:
+        index = weights
+
+        def averaged(values: Tensor) -> Tensor:
+            return group_averages(values, index, self.count)
+
+        def for_groups(linear: Linear) -> Linear:
+            return lambda c: averaged(linear(c[index]))
+
+        own = linalg.rearranged(centre, lambda t: t[index])
+        points = linalg.rearranged(x, lambda t: t[:, None])
+        slope = self.metric.downhill(own, points, x.real.new_ones(x.shape[0], 1))
+        safe, exact = slope.safe, slope.curvature
+        if isinstance(safe, Tensor):  # its reciprocal bounds the Hessian, which is an average
+            safe = averaged(safe.reciprocal()).clamp(min=1).reciprocal()
+        return Slope(
+            averaged(slope.direction),
+            self.metric.size(centre),
+            safe,
+            curvature=exact and (lambda full: Curvature(*map(for_groups, exact(full)))),
+        )
+
+    def advance(self, centre: Tensor, step: Tensor) -> Tensor:
+        return self.metric.advance(centre, step)
