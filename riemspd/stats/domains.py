@@ -17,7 +17,9 @@ Groups = Mapping[Hashable, Tensor]
 SETTLED = 32
 
 _PRIOR_TRIALS = 4  # how many trials the training domains count for, at first
-_UNRELATED = 8  # a domain this many dispersions from the training domains learns nothing from them
+_UNRELATED = (
+    8  # a mean this many standard errors from the training domains' learns nothing from them
+)
 _EPSILON = 1e-5  # added to a dispersion, which has no unit
 
 
@@ -140,8 +142,8 @@ def lean(manifold: Any, own: Moments, prior: Moments) -> Moments:
     """Draw the moments of few trials towards ``prior``, those of a typical training domain.
 
     A mean of n trials would take 1/n of each with it. So the prior counts as four trials at first,
-    and as none once there are 32. It also fades for a mean four to eight dispersions away, such as
-    one in another unit, on which it has no bearing.
+    and as none once there are 32. It also fades for a mean four to eight standard errors away, such
+    as one with another gain, where it would add more error than it removes.
     """
     if settled(own.count):
         return own
@@ -149,7 +151,7 @@ def lean(manifold: Any, own: Moments, prior: Moments) -> Moments:
     trials = prior_trials(count)
     apart = _squared_deviations(manifold, own.mean, prior.mean, symmetric=True)
     related = (
-        2 - (apart / (prior.variance + _EPSILON)).clamp(min=1).sqrt() * (2 / _UNRELATED)
+        2 - (apart * count / (prior.variance + _EPSILON)).clamp(min=1).sqrt() * (2 / _UNRELATED)
     ).clamp(0, 1)
     pull = trials * related
     mean = manifold.geodesic((pull / (count + pull))[..., None, None], own.mean, prior.mean)

@@ -139,7 +139,7 @@ def step_and_predict(norm, call, x):
     return y, gradient, call(x, domains + 1), norm.state_dict()
 
 
-@pytest.mark.parametrize("route", ["deferred", "compiled"])
+@pytest.mark.parametrize("route", ["deferred", pytest.param("compiled", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("metric", "n_iter"), [("AIRM", 2), ("AIRM", None), ("LCM", None)])
 def test_labels_need_not_be_read(route, metric, n_iter):
     eager, x = trained(metric, n_iter=n_iter).train(), random_spd(10).requires_grad_()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from riemspd import checks, linalg
-from riemspd.nn.norms.distributed import gather, gather_with_place
+from riemspd.nn.norms.distributed import gather, gather_with_place, pooling_group
 from riemspd.nn.norms.domain_table import DomainTable, Rows
 from riemspd.stats import domains as statistics
 from riemspd.stats.domains import Moments
@@ -66,13 +66,14 @@ class DomainBatchNorm(DomainTable):
 
     def _normalize(self, x: Tensor, domains: Domains, tangent: bool) -> Tensor:
         points, ids = self._flatten(x, domains)
-        place = slice(None)
-        if self.training:
-            (points, place), ids = gather_with_place(points), gather(ids)
+        pooled, place = self.training and pooling_group() is not None, slice(None)
+        if pooled:
+            (points, place), ids = gather_with_place(points), gather(ids.to(x.device))
         if not points.shape[0]:
             return self._with_stored(x, self.running_mean[0], self.running_var[0], tangent)
         limit = 1 if domains is None else points.shape[0] // math.prod(x.shape[1:-2])
-        groups = partition(ids, None if checks.can_wait(ids) else limit)
+        found = partition(ids, None if pooled or _readable(ids) else limit)
+        groups = Partition(*(part.to(x.device, non_blocking=not x.is_cpu) for part in found))
         if self.training:
             output = self._train(points, groups, tangent)[place]
         else:
@@ -84,12 +85,12 @@ class DomainBatchNorm(DomainTable):
         old = Moments(*self._stored(rows))
         enough, means = counts >= _MIN_TRIALS, self._means(x, groups)
         measured, known = means, self._known(rows)
-        if _possibly(~enough):
+        if checks.maybe(~enough):
             means = torch.where(enough[:, None, None], means, old.mean)
             lacking = ~(known | enough) & (counts > 0)
             if x.shape[0] == 1:
                 self._refuse_one_matrix(lacking)
-            if _possibly(lacking):
+            if checks.maybe(lacking):
                 pooled = self.manifold.mean(x, n_iter=self.n_iter)
                 means = torch.where(lacking[:, None, None], pooled, means)
         mean = _for_each(means, groups)
@@ -125,11 +126,11 @@ class DomainBatchNorm(DomainTable):
         rows = self._find(groups.labels)
         means, variances, _ = self._stored(rows)
         unseen = ~self._known(rows) & (groups.counts > 0)
-        if _possibly(unseen) and not named:
+        if checks.maybe(unseen) and not named:
             x = self._centred_alone(x, unseen)
             means = torch.where(unseen, self.manifold.origin_like(means), means)
             variances = variances.masked_fill(unseen, 1)
-        elif _possibly(unseen):
+        elif checks.maybe(unseen):
             self._refuse_few(groups, unseen & ~self._trained().any())
             own = self._moments(x, groups)
             leaning = self._leaning(own)
@@ -138,7 +139,7 @@ class DomainBatchNorm(DomainTable):
         return self._with_stored(x, _for_each(means, groups), variances[groups.index], tangent)
 
     def _measure(self, x: Tensor, domains: Domains) -> None:
-        points, ids = map(gather, self._flatten(x, domains))
+        points, ids = (gather(part.to(x.device)) for part in self._flatten(x, domains))
         if len(points):
             groups = partition(ids)
             self._refuse_few(groups, groups.counts > 0)
@@ -148,7 +149,7 @@ class DomainBatchNorm(DomainTable):
 
     def _adapt(self, x: Tensor, domains: Domains, memory: int | None) -> None:
         self._check_table()
-        points, ids = map(gather, self._flatten(x, domains))
+        points, ids = (gather(part.to(x.device)) for part in self._flatten(x, domains))
         per_trial = math.prod(x.shape[1:-2])
         memory = memory and memory * per_trial
         for domain in ids.unique().split(1) if len(ids) else ():
@@ -183,7 +184,7 @@ class DomainBatchNorm(DomainTable):
         """The matrices of ``x`` in a row, and the domain of each."""
         points = x if x.ndim == 3 else x.reshape(-1, *x.shape[-2:])
         if domains is not None:
-            ids = _as_ids(domains, x.shape[0] if x.ndim > 2 else 1).to(x.device, non_blocking=True)
+            ids = _as_ids(domains, x.shape[0] if x.ndim > 2 else 1)
             return points, ids[:, None].expand(-1, math.prod(x.shape[1:-2])).flatten()
         checks.refuse(
             (self.domains != _UNNAMED) & (self.trials_seen > 0),
@@ -212,10 +213,10 @@ class DomainBatchNorm(DomainTable):
     def _leaning(self, own: Moments) -> Moments:
         """``own``, drawn towards the mean of the training domains if there are any."""
         trained = self._trained()
-        if statistics.settled(own.count) or not _possibly(trained):
+        if statistics.settled(own.count) or not checks.maybe(trained):
             return own
         means, variances = self.running_mean, self.running_var.real
-        if checks.can_wait(trained):
+        if _readable(trained):
             means, variances, trained = means[trained], variances[trained], trained[trained]
         shares = (trained | ~trained.any()).to(variances)
         mean = self.manifold.mean(means, shares, n_iter=self.n_iter)
@@ -252,9 +253,9 @@ def _as_ids(domains: linalg.TensorLike, trials: int) -> Tensor:
     return ids.long() if isinstance(ids, Tensor) else torch.from_numpy(ids.astype(np.int64))
 
 
-def _possibly(mask: Tensor) -> bool:
-    """As ``checks.maybe``, where the work that may be saved is worth waiting for a device."""
-    return not checks.can_wait(mask) or bool(mask.any())
+def _readable(values: Tensor) -> bool:
+    """As ``checks.can_look``, for labels, which no ``torch.func`` transform touches."""
+    return checks.on_host(values) and checks.can_wait(values)
 
 
 def _for_each(means: Tensor, groups: Partition) -> Tensor:
