@@ -21,6 +21,8 @@ from riemspd.stats.domains import DomainStatistics, Moments, placed, standardize
 
 Scale = float | Literal["auto"]
 
+_MEASURED = 128  # trials, evenly spread, whose median amplitudes stand for all
+
 
 class Frame:
     """What ``fit`` learns about where the points lie, and the way in and out of that frame.
@@ -55,10 +57,12 @@ class Frame:
         if scale == "auto":
             used = weights.cpu().nonzero()[:, 0]
             variances = in_double(linalg.diagonal(x).real)[used]
-            bands = variances.reshape(len(used), -1, x.shape[-1]).unbind(1)
-            gains = torch.stack([scales.gains(v, scales.amplitude(v)) for v in bands])
+            some = variances[:: -(-len(used) // _MEASURED)]
+            bands = some.reshape(len(some), -1, x.shape[-1]).unbind(1)
+            amplitudes = torch.stack([scales.amplitude(band) for band in bands])
+            gains = torch.stack(list(map(scales.gains, bands, amplitudes)))
             self.scale *= gains.where(gains > 0, 1).view(self.scale.shape).numpy()
-            scale = float(scales.amplitude(variances))
+            scale = float(scales.typical(amplitudes))
             if checked:
                 scales.check_unit(variances, scale, used, "Convert all trials to one unit.")
                 self.amplitude = scale

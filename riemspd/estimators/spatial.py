@@ -67,9 +67,6 @@ class _PowerFilters(RelayStep, PointEstimator):
         """All the filters as columns, and how much each is worth, in double precision."""
         raise NotImplementedError
 
-    def _mean(self, frame: Frame, x: Tensor, weights: Tensor) -> Tensor:
-        return x.mean(0) if self.metric is None else frame.manifold.mean(x, weights)
-
     def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
         linalg.check_symmetric(x)
         filters, merits = self._filters(frame, x, y, weights)
@@ -88,14 +85,13 @@ class _PowerFilters(RelayStep, PointEstimator):
     def _sources(self, x: Tensor) -> Tensor:
         linalg.check_symmetric(x)
         filters = torch.from_numpy(self.filters_ * self.frame_.scale[..., None, :])
-        w = filters.to(x.dtype).to(x.device).mT
+        w = filters.to(x.dtype).to(x.device)
         if not self.log:
-            return linalg.congruence(w, x, check=False)
+            return linalg.congruence(w.mT, x, check=False)
         # One product of whole tables, rather than a small one for each trial.
-        forms = (w.conj()[..., :, None, :] * w[..., None, :, :]).flatten(-3, -2)
-        rows = x.flatten(-2).movedim(0, -2)
-        powers = linalg.matmul(rows, forms).real.movedim(-2, 0).flatten(1)
-        if not (powers > 0).all():
+        forms = (w.conj()[..., :, None] * w[..., None, :]).flatten(-2)
+        powers = linalg.matmul(forms, x.flatten(-2).movedim(0, -1)).real.flatten(0, -2).T
+        if powers.numel() and not powers.min() > 0:
             raise ValueError("A source has no power in some trial. Drop the flat trials.")
         return powers.log()
 
@@ -138,14 +134,17 @@ class CSP(_PowerFilters):
 
     def _filters(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
         classes, labels = read_labels(y, len(x))
-        means = class_centers(x, labels, classes, weights, lambda *part: self._mean(frame, *part))
-        means = in_double(means)
+        if self.metric is None:
+            members = labels == torch.arange(len(classes))[:, None]
+            means = _combined(members / in_double(members).sum(1, keepdim=True), x)
+        else:
+            means = in_double(class_centers(x, labels, classes, weights, frame.manifold.mean))
         if len(classes) == 2:
             shares, filters = linalg.generalized_eigh(means[1], means[0] + means[1])
             return filters, (shares - 0.5).abs()
         bands = means.reshape(len(classes), -1, *means.shape[-2:]).unbind(1)
         filters = torch.stack([joint_diagonalizer(band) for band in bands]).view(means.shape[1:])
-        total = self._mean(frame, means, means.real.new_ones(len(means)))
+        total = means.mean(0) if self.metric is None else frame.manifold.mean(means)
         filters = (
             filters * linalg.diagonal(linalg.congruence(filters, total)).real[..., None, :] ** -0.5
         )
@@ -179,9 +178,17 @@ class SPoC(_PowerFilters):
                 f"SPoC needs one target that varies, but y is shaped {tuple(target.shape)} and "
                 f"has {len(target.unique())} value(s) in {len(x)} sample(s)."
             )
-        target = (target - target.mean()) / (target.std() * len(x))
-        mean = self._mean(frame, x, weights)
-        deviations = x if self.metric is None else frame.manifold.logmap(mean, x)
-        tied = linalg.matmul(target.T.to(x.dtype).to(x.device), deviations.flatten(1))
-        values, filters = linalg.generalized_eigh(in_double(tied.view(mean.shape)), in_double(mean))
+        shares = (target - target.mean()).T / (target.std() * len(x))
+        if self.metric is None:
+            tied, mean = _combined(torch.cat([shares, torch.full_like(shares, 1 / len(x))]), x)
+        else:
+            mean = frame.manifold.mean(x)
+            (tied,), mean = _combined(shares, frame.manifold.logmap(mean, x)), in_double(mean)
+        values, filters = linalg.generalized_eigh(linalg.sym(tied), mean)
         return filters, values.abs()
+
+
+def _combined(shares: Tensor, x: Tensor) -> Tensor:
+    """A weighted sum of the trials for each row of ``shares``, in one pass over them."""
+    sums = linalg.matmul(shares.to(x.dtype).to(x.device), x.flatten(1))
+    return in_double(sums.unflatten(1, x.shape[1:]))

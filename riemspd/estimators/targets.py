@@ -22,8 +22,11 @@ def per_trial(values: Any, n_trials: int, name: str) -> NDArray:
 
 def read_labels(y: Any, n_trials: int) -> tuple[NDArray, Tensor]:
     """The sorted classes, and each trial's index into them."""
-    y = column_or_1d(_given(y), warn=True)
-    check_classification_targets(per_trial(y, n_trials, "y"))
+    y = _given(y)
+    if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "biuU"):
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+    y = per_trial(y, n_trials, "y")
     classes, indices = np.unique(y, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(f"y holds one class, {classes.tolist()[0]!r}. Pass at least two.")

@@ -12,7 +12,7 @@ from torch import Tensor
 from riemspd import linalg, signal
 from riemspd.estimators.domains import TrialEstimator
 from riemspd.estimators.inputs import Trials, open_trials
-from riemspd.estimators.signals import Estimator, deviations, estimate
+from riemspd.estimators.signals import Estimator, estimate
 from riemspd.estimators.steps import RelayStep, StackStep, in_double, on_device
 from riemspd.estimators.targets import read_labels
 from riemspd.nn.inputs import check_sizes
@@ -92,18 +92,16 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
         check_is_fitted(self)
         trials = open_trials(X, self.layout_, time_axis=self.time_axis, expect="signals")
         filters, evokeds = torch.from_numpy(self.filters_), torch.from_numpy(self.evokeds_)
-        variances = []
 
         def covariances(x: Tensor) -> Tensor:
             _check_length(x, evokeds.shape[-1])
             x = linalg.widest(on_device(x, self.device))
             sources = linalg.matmul(on_device(filters, x.device), x)
-            variances.append(deviations(sources).square().cpu())
             stacked = torch.cat([on_device(evokeds, x.device).expand_as(sources), sources], 1)
             return in_double(estimate(self.estimator, stacked, None))
 
         result = trials.map(covariances)
-        check_unit(torch.cat(variances), 1.0)
+        check_unit(linalg.diagonal(result)[:, len(filters) :], 1.0)
         return result.numpy()
 
     def _moments(self, trials: Trials, labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
