@@ -123,8 +123,8 @@ def eigh_rate(n):
     return 9 * n**3 * len(x) / statistics.median(times) / 1e9
 
 
-def measure(call, **environment):
-    code = f"from benchmarks.resources import *; print({call})"
+def measure(call, module="resources", **environment):
+    code = f"from benchmarks.{module} import *; print({call})"
     run = subprocess.run(
         [sys.executable, "-W", "ignore", "-c", code],
         env=os.environ | environment,
