@@ -253,6 +253,8 @@ class Manifold(Points):
             raise ValueError(
                 f"Points of the {self} cannot be recentred. Take to_vector at their mean instead."
             )
+        if source is not None and target is None:
+            return self._operate("translate", x=x, source=source, target=None)
         return self._call(self.metric.translate, x=x, source=source, target=target)
 
     @checks.checked

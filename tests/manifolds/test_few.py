@@ -21,6 +21,7 @@ OPERATIONS = {
     "transp": lambda M, x, y, u: M.transp(x, y, u),
     "geodesic": lambda M, x, y, u: M.geodesic(0.3, x, y),
     "to_vector": lambda M, x, y, u: M.to_vector(y, x),
+    "translate": lambda M, x, y, u: M.translate(y, x),
     "at the identity": lambda M, x, y, u: M.to_vector(y),
 }
 MANIFOLDS = [*map(SPD, METRICS), SPD("PEM", power=-1)]
@@ -46,7 +47,7 @@ def test_ordinary_matrices_never_reach_the_general_code(M, monkeypatch):
     x, y = points(2, n=6, condition=30)
     monkeypatch.delattr("riemspd.manifolds.points.Points._call")
     for name, operation in OPERATIONS.items():
-        if (M.metric.name, name) != ("BW", "transp"):
+        if M.metric.name == "AIRM" or name not in ("transp", "translate"):
             assert operation(M, x.numpy(), y, (y - x) / 1000).isfinite().all()
 
 

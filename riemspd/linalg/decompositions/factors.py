@@ -74,7 +74,7 @@ def cholesky(x: TensorLike) -> Tensor:
     >>> cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
     [[2.0, 0.0], [1.0, 3.0]]
     """
-    found = on_few(Matrix.factor, x)
+    found = None if isinstance(x, Tensor) and remembers(x) else on_few(Matrix.factor, x)
     return _checked_cholesky(as_tensor(x)) if found is None else found
 
 

@@ -119,6 +119,10 @@ class _AIRM(_Framed):
     def transp(self, x: Matrix, y: Matrix, v: Matrix) -> NDArray:
         return symmetric(_congruence(self._towards(1, x, y).dot(x.whitener()), v.entries()))
 
+    def translate(self, x: Matrix, source: Matrix) -> NDArray:
+        factor = source.rotation().T.dot(source.whitener().dot(x.factor()))
+        return symmetric(factor.dot(factor.T))
+
     def to_vector(self, x: Matrix, base: Matrix | None = None) -> NDArray:
         if base is None:
             return self.flatten(x.log())
