@@ -1,6 +1,6 @@
 """Putting weights back on their manifolds."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import geoopt
 import torch
@@ -31,3 +31,18 @@ def project_(module: Module) -> Module:
         for param, point in projected:
             param.copy_(point)
     return module
+
+
+class ProjectAverages:
+    """A first base for a ``LightningModule``, with which Lightning's weight averaging works.
+
+    ``StochasticWeightAveraging`` and ``EMAWeightAveraging`` put averaged weights into the module
+    before an epoch or at the end of training. These hooks follow theirs and call
+    :func:`project_`, so if you override one, call ``super()``.
+    """
+
+    def _project(self: Any) -> None:
+        project_(self)
+
+    on_train_epoch_start = on_validation_epoch_start = on_train_end = _project
+    on_test_start = on_predict_start = _project  # after loading a checkpoint of averages
