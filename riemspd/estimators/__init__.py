@@ -3,6 +3,7 @@
 from riemspd._extras import requires_extra
 
 with requires_extra("estimators"):
+    from riemspd.estimators.auto.estimators import AutoClassifier, AutoRegressor
     from riemspd.estimators.classify import MDM
     from riemspd.estimators.cluster import KMeans, Potato
     from riemspd.estimators.domains import adapt
@@ -17,6 +18,8 @@ with requires_extra("estimators"):
 __all__ = [
     "CSP",
     "MDM",
+    "AutoClassifier",
+    "AutoRegressor",
     "Covariances",
     "FilterBank",
     "KMeans",

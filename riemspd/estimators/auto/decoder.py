@@ -1,0 +1,134 @@
+"""Fitting every view, and keeping those that the stack has a use for."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from riemspd import linalg
+from riemspd.estimators.auto import focused
+from riemspd.estimators.auto.folds import Folds, Held
+from riemspd.estimators.auto.ridge import PENALTIES, Ridge
+from riemspd.estimators.auto.scene import (
+    SPECTRUM,
+    STEADY,
+    TAPERS,
+    WHOLE,
+    Scene,
+    bands_of,
+    definite_covariance,
+)
+from riemspd.estimators.auto.stack import Stack, stack
+from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View, Waveform
+from riemspd.estimators.interpret import covarying_patterns
+
+#: The names of the views that see the mean response, rather than power.
+PHASE_LOCKED = ("waveform", "evoked response", "evoked covariance")
+
+#: A view, or how to fit one to the scene and the contrasts of the targets.
+_Candidate = View | Callable[[Scene, Tensor], View]
+
+
+class Readout(NamedTuple):
+    """One view's part of the output."""
+
+    view: View
+    coefficients: Tensor
+    offset: Tensor
+
+    def __call__(self, scene: Scene) -> Tensor:
+        return self.view.features(scene) @ self.coefficients + self.offset
+
+
+def candidates(
+    scene: Scene, describe: Callable[[int, int], str], generator: torch.Generator
+) -> dict[str, _Candidate]:
+    """The views by name. ``describe`` gives the frequencies of a span of coefficients."""
+    spans = bands_of(scene.lenses)
+    whole, bands = Tangent((WHOLE,)), Tangent(tuple(spans))
+    found: dict[str, _Candidate] = {
+        "covariance": whole,
+        "covariance without envelope": Tangent((STEADY,)),
+        "nonlinear covariance": Gaussian.fit(whole, scene, 1, generator),
+        "channel powers": ChannelPowers(bands.lenses),
+    }
+    if len(spans) > 1:
+        found |= {describe(*span): Tangent((name,)) for name, span in spans.items()}
+        found |= {"all bands": bands, "nonlinear bands": Gaussian.fit(bands, scene, 2, generator)}
+    found |= {f"{taper} in the trial": Tangent((taper,)) for taper in TAPERS}
+    found |= {name: Tangent((name,)) for name in ("short delays", "long delays", SPECTRUM)}
+    if scene.coefficients.shape[1] > focused.N_SOURCES:
+        found["strongest sources"] = focused.Sources.fit
+    found["spectral lines"] = focused.Lines.fit
+    found["sources of spectral lines"] = focused.Lines.fit_with_filters
+    phase_locked: list[_Candidate] = [Waveform(), focused.Evoked.fit, focused.Prototypes.fit]
+    return found | dict(zip(PHASE_LOCKED, phase_locked, strict=True))
+
+
+def fit_views(
+    views: dict[str, _Candidate],
+    scene: Scene,
+    targets: Tensor,
+    weights: Tensor,
+    folds: Folds,
+    verbose: bool,
+) -> tuple[list[Readout], Stack]:
+    """The readouts whose sum is the output, and the stack, with a column a view and penalty."""
+    fitted, outputs = [], []
+    for name, candidate in (bar := tqdm(views.items(), unit="view", disable=not verbose)):
+        bar.set_postfix_str(name)
+        readout, held_out = _cross_fit(candidate, scene, targets, weights, folds)
+        fitted.append(readout)
+        outputs.append(held_out)
+    joined = {held: np.concatenate([own.pop(held) for own in outputs], 1) for held in [*outputs[0]]}
+    result = stack(joined, targets.numpy(force=True), weights.numpy(force=True), folds)
+    mixtures = torch.from_numpy(result.weights).to(targets).view(-1, len(PENALTIES))
+    readouts = [
+        Readout(view, torch.tensordot(mixture, coefficients, 1), mixture @ offsets)
+        for (view, coefficients, offsets), mixture in zip(fitted, mixtures, strict=True)
+        if mixture.any()
+    ]
+    return readouts, result
+
+
+def _cross_fit(
+    candidate: _Candidate, scene: Scene, targets: Tensor, weights: Tensor, folds: Folds
+) -> tuple[Readout, dict[Held, np.ndarray]]:
+    """A view's readouts for each penalty, and its outputs for every held-out set of trials."""
+
+    def prepare(held: Held) -> tuple[View, Ridge]:
+        view = candidate
+        if not isinstance(view, View):
+            used = weights * ~folds.mask(held).to(weights.device)
+            mean = used @ targets / used.sum().clamp(min=1e-12)
+            view = view(scene, used[:, None] * (targets - mean))
+        return view, Ridge(view.features(scene), view.basis(), targets, weights, folds)
+
+    nothing, *others = folds.held_out()
+    view, ridge = prepare(nothing)
+    outputs = {}
+    for held in others:
+        own = ridge if view is candidate else prepare(held)[1]
+        outputs[held] = own.outputs(held).float().numpy(force=True)
+    coefficients = ridge.coefficients()
+    return Readout(view, coefficients, -ridge.mean @ coefficients), outputs
+
+
+def source_patterns(scene: Scene, outputs: Tensor, phase_locked: bool) -> Tensor:
+    """The sources whose waveform, or else power, covaries with the outputs, strongest first."""
+    levels = outputs.new_empty(len(outputs))  # each domain may have its own unit
+    outputs = outputs.clone()
+    for label, rows in scene.groups.items():
+        levels[rows] = linalg.diagonal(scene.centres[WHOLE].measured[label].mean).median().rsqrt()
+        outputs[rows] -= outputs[rows].mean(0)
+    if phase_locked:
+        responses = torch.tensordot(outputs.T * levels, scene.coefficients, 1)
+        return linalg.eigh(linalg.gram(responses).sum(0))[1].T.flip(0).cpu()
+    some = torch.linspace(0, len(outputs) - 1, min(len(outputs), 512)).long()
+    x = scene.coefficients[some] * levels[some, None, None]
+    spans = {lens.span for lens in scene.lenses.values() if lens.span}
+    covariances = [definite_covariance(x[..., start:stop]) for start, stop in sorted(spans)]
+    return covarying_patterns(torch.stack(covariances, 1), outputs[some])

@@ -1,0 +1,156 @@
+"""The channels and frequencies that may be used, as coefficients of a cosine transform.
+
+Coefficient k of a trial of T samples has k / 2T cycles a sample. The transform is orthonormal, so
+a band's covariance is that of its coefficients, and no band needs a filter of its own.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from riemspd import linalg
+from riemspd.estimators.inputs import Trials
+from riemspd.signal import shrink
+from riemspd.signal.series import center
+from riemspd.stats import scale
+
+_SURVEYED = 256  # trials from which the channels and the spectrum are judged
+_MAX_CHANNELS = 64  # more are reduced to their principal components
+_MIN_COEFFICIENTS = 4
+_STEPPED = 0.9  # a channel that repeats this share of its samples holds triggers, not a signal
+_STOPBAND = 1e-3  # of the power that a tenth of the frequencies exceed
+_GUARD = 4  # coefficients: the half width of a Hann window's main lobe
+_LEAK = 3e-3  # the variance, over that in the band, which may reach it from outside
+
+
+def cosine_transform(x: Tensor, stop: int) -> Tensor:
+    """The first ``stop`` coefficients of the DCT-II along the last axis, of centred signals."""
+    n = x.shape[-1]
+    return (torch.fft.rfft(x, 2 * n)[..., :stop] * _phases(x, stop, -n)).real * math.sqrt(2 / n)
+
+
+def time_course(coefficients: Tensor) -> Tensor:
+    """The inverse of :func:`cosine_transform`, at about the lowest rate that loses nothing."""
+    stop = coefficients.shape[-1]
+    n = next_fast_len(stop)
+    shifted = coefficients * _phases(coefficients, stop, n)
+    return torch.fft.irfft(shifted, 2 * n)[..., :n] * math.sqrt(2 * n)
+
+
+def _phases(like: Tensor, count: int, n: int) -> Tensor:
+    angles = torch.arange(count, dtype=like.dtype, device=like.device) * (math.pi / (2 * n))
+    return torch.polar(torch.ones_like(angles), angles)
+
+
+class Passband(NamedTuple):
+    """Turns trials into the coefficients below ``stop``, which are zero below ``start``."""
+
+    n_samples: int
+    start: int
+    stop: int
+    spatial: Tensor  # (components, channels): drops, equalises and, if they are many, reduces
+    leaks: Tensor  # (stop - start, k): the directions that power from outside the band reaches
+
+    @classmethod
+    def fit(cls, trials: Trials, low: float, high: float, device: torch.device) -> "Passband":
+        """Survey the trials. The edges are in cycles a sample; 0 and 0.5 are left to the data."""
+        rows = torch.linspace(0, len(trials) - 1, min(len(trials), _SURVEYED)).round().long()
+        x = center(linalg.widest(trials.take(rows).to(device)))
+        n = x.shape[-1]
+        first = max(math.ceil(2 * n * low - 1e-9), 1)
+        last = min(math.floor(2 * n * high + 1e-9), n - 1)
+        if last + 1 - first < _MIN_COEFFICIENTS:
+            raise ValueError(
+                f"Trials of {n} samples hold only {max(last + 1 - first, 0)} independent value(s) "
+                f"in the band, and at least {_MIN_COEFFICIENTS} are needed. Pass longer trials or "
+                "a wider band."
+            )
+        kept = _signal_channels(x)
+        start, stop = _occupied(_periodogram(x[:, kept]), first, last + 1)
+        start, stop = (first if low > 0 else start), (last + 1 if high < 0.5 else stop)
+
+        inside = cosine_transform(x, stop)[..., start:]
+        variances = inside.square().mean(-1)
+        amplitudes = scale.trial_amplitudes(variances[:, kept])
+        levels = scale.typical(amplitudes) / amplitudes.nan_to_num(math.inf)[:, None, None]
+        gains = 1 / scale.channel_amplitudes(variances * levels[..., 0].square())
+        spatial = gains.nan_to_num(posinf=0).diag()[kept]
+        mean = linalg.gram(spatial @ inside * levels).mean(0) / (stop - start)
+        power = _periodogram(linalg.invsqrtm(shrink(mean, 1e-3)) @ spatial @ x * levels)
+        if len(spatial) > _MAX_CHANNELS:
+            spatial = principal_components(mean, _MAX_CHANNELS) @ spatial
+        leaks = _leaks(power.amax(0), (first, last), start, stop)
+        return cls(n, start, stop, spatial, leaks)
+
+    def coefficients(self, trials: Trials) -> Tensor:
+        """``(trials, components, stop)``, of about unit size in the training trials' unit."""
+        result = self.spatial.new_zeros(len(trials), len(self.spatial), self.stop)
+        for rows, x in trials.chunks():
+            if x.shape[-1] != self.n_samples:
+                raise ValueError(
+                    f"Trial {rows.start} has {x.shape[-1]} samples, but the first training trial "
+                    f"has {self.n_samples}. Cut all trials alike."
+                )
+            x = self.spatial @ center(x.to(self.spatial))
+            inside = cosine_transform(x, self.stop)[..., self.start :]
+            result[rows, :, self.start :] = inside - inside @ self.leaks @ self.leaks.T
+        return result
+
+
+def principal_components(covariance: Tensor, count: int) -> Tensor:
+    """The ``count`` strongest eigenvectors as rows, the strongest last."""
+    return linalg.eigh(covariance)[1][:, -count:].T.contiguous()
+
+
+def _signal_channels(x: Tensor) -> Tensor:
+    """Which channels are neither flat nor, beside others that move, trigger lines."""
+    repeats = (x.diff() == 0).to(x.dtype).mean((0, 2))
+    if (repeats == 1).all():
+        raise ValueError("Every channel of X is flat, so there is nothing to decode.")
+    return repeats < (_STEPPED if (repeats < _STEPPED).any() else 1)
+
+
+def _periodogram(x: Tensor) -> Tensor:
+    """Each channel's mean power ``(C, T)`` at the frequencies of the coefficients."""
+    n = x.shape[-1]
+    window = torch.hann_window(n + 2, periodic=False, dtype=x.dtype, device=x.device)[1:-1]
+    spectra = (torch.fft.rfft(part * window, 2 * n)[..., :n] for part in x.split(16))
+    return sum(s.abs().square().sum(0) for s in spectra) / (len(x) * window.square().sum())
+
+
+def _occupied(power: Tensor, start: int, stop: int) -> tuple[int, int]:
+    """The range without its ends that an earlier filter has emptied."""
+    power = power[:, start:stop]
+    typical = (power / power.mean(-1, keepdim=True)).nanmedian(0).values
+    places = (typical >= _STOPBAND * typical.quantile(0.9)).nonzero()[:, 0].tolist()
+    if len(places) < _MIN_COEFFICIENTS:
+        return start, stop
+    return start + places[0], start + places[-1] + 1
+
+
+def _leaks(power: Tensor, band: tuple[int, int], start: int, stop: int) -> Tensor:
+    """An orthonormal basis of what the ``power`` outside ``band`` adds to the coefficients.
+
+    A sinusoid that the trial cuts off spreads over all coefficients, but whatever its frequency,
+    nearly within the same few directions. Trials that were filtered before lose hardly any.
+    """
+    n = len(power)
+    frequencies, weights = [], []
+    for edge, side, room in ((band[0], -1, band[0]), (band[1], 1, n - 1 - band[1])):
+        near = _GUARD
+        while near <= room:
+            far = min(math.ceil(1.3 * near), room + 1)
+            frequencies.append(edge + side * (near - 0.5))  # between two coefficients
+            weights.append(power[edge + side * torch.arange(near, far)].sum())
+            near = far
+    if not frequencies:
+        return power.new_zeros(stop - start, 0)
+    times = torch.arange(n).to(power) - (n - 1) / 2
+    angles = power.new_tensor(frequencies)[:, None] * times * (math.pi / n)
+    probes = torch.stack([angles.cos(), angles.sin()]) * (torch.stack(weights)[:, None] / n).sqrt()
+    reached = cosine_transform(probes.flatten(0, 1), stop)[:, start:]
+    _, sizes, directions = torch.linalg.svd(reached, full_matrices=False)
+    return directions[sizes.square() > _LEAK][: (stop - start) // 2].T.contiguous()

@@ -1,0 +1,68 @@
+"""What a fit found out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riemspd.estimators.auto.stack import Stack
+
+
+class ViewScore(NamedTuple):
+    """How much a view counted, from 0 to 1, and its own held-out correlation with the label."""
+
+    share: float
+    correlation: float
+
+
+class Report(NamedTuple):
+    """The inner estimate of the score, and the views, those that counted most first."""
+
+    metric: str
+    score: float
+    error: float
+    chance: float
+    by_groups: bool
+    views: dict[str, ViewScore]
+
+    @property
+    def above_chance(self) -> bool:
+        """Whether the score is over two standard errors above chance."""
+        return self.score > self.chance + 2 * self.error
+
+    @property
+    def verdict(self) -> str:
+        """The estimate in one line."""
+        return (
+            f"{self.metric} {self.score:.2f} ± {self.error:.2f} on held-out "
+            f"{'groups' if self.by_groups else 'trials'}: "
+            f"{'above' if self.above_chance else 'not above'} chance ({self.chance:.2f})"
+        )
+
+    def __str__(self) -> str:
+        width = max(map(len, self.views))
+        rows = [
+            f"{name:{width}}  {share:5.0%}  {correlation:5.2f}"
+            for name, (share, correlation) in self.views.items()
+        ]
+        return "\n".join([self.verdict, f"{'view':{width}}  share  alone", *rows])
+
+
+def view_scores(names: list[str], stack: Stack) -> dict[str, ViewScore]:
+    """Sum up each view's columns, one for each penalty."""
+    shares = stack.shares.reshape(len(names), -1).sum(1).clip(min=0)
+    alone = stack.correlations.reshape(len(names), -1).max(1)
+    scores = map(ViewScore, (shares / max(shares.sum(), 1e-12)).tolist(), alone.tolist())
+    return dict(sorted(zip(names, scores, strict=True), key=lambda item: item[1], reverse=True))
+
+
+def mean_and_error(terms: NDArray, weights: NDArray, groups: list[NDArray]) -> tuple[float, float]:
+    """The weighted mean of the trials' scores, and its standard error over trials or groups.
+
+    The variance over trials is doubled: in a cross-validation, each pair of them meets twice.
+    """
+    mean = np.average(terms, weights=weights)
+    deviations = (terms - mean) * weights / weights.sum()
+    between = sum(deviations[rows].sum() ** 2 for rows in groups)
+    between *= len(groups) / max(len(groups) - 1, 1)
+    return float(mean), float(max(2 * deviations @ deviations, between) ** 0.5)
