@@ -4,13 +4,19 @@ Each takes a task and a seed, and returns the ``decode`` function that ``Task.sc
 """
 
 import itertools
+import math
 from functools import cache, partial
 
 import numpy as np
+import torch
 from pyriemann.estimation import Covariances, TimeDelayCovariances, XdawnCovariances
 from pyriemann.tangentspace import TangentSpace
+from scipy.linalg import fractional_matrix_power
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import scale
 from sklearn.svm import SVC
+from skorch import NeuralNetClassifier, NeuralNetRegressor
+from skorch.callbacks import LRScheduler
 
 from benchmarks.protocols import SCORES
 from riemspd import estimators
@@ -103,12 +109,62 @@ def moabb_leader(task, seed):
     return searched(task, front_ends, heads)
 
 
+def eegnet(task, seed):
+    """braindecode's EEGNet (Lawhern et al. 2018), for 30 epochs or 400 steps, whichever is longer.
+
+    Signals are decimated to about 2.5 times the band's upper edge, and each domain is whitened.
+    """
+    from braindecode.models import EEGNet
+
+    step = int(task.sfreq / (2.5 * task.band[1])) if task.band else 1
+    X = task.X[..., ::step] / task.X.std()
+    for members in (task.domains == d for d in np.unique(task.domains) if d is not None):
+        mean = Covariances("oas").transform(X[members].astype(np.float64)).mean(0)
+        X[members] = fractional_matrix_power(mean, -0.5) @ X[members]
+    regression = task.metric == "R²"
+
+    def decode(training, test):
+        torch.manual_seed(seed)
+        y, n_epochs = task.y[training], max(30, 400 // math.ceil(len(training) / 32))
+        model = EEGNet(
+            n_chans=X.shape[1],
+            n_outputs=1 if regression else y.max() + 1,
+            n_times=X.shape[2],
+            kernel_length=min(int(task.sfreq / step / 2), 64),
+            batch_norm_momentum=0.1,
+        )
+        net = (NeuralNetRegressor if regression else NeuralNetClassifier)(
+            model,
+            criterion=torch.nn.MSELoss if regression else torch.nn.CrossEntropyLoss,
+            optimizer=torch.optim.AdamW,
+            lr=5e-3,
+            max_epochs=n_epochs,
+            batch_size=32,
+            iterator_train__shuffle=True,
+            train_split=None,
+            callbacks=[LRScheduler("CosineAnnealingLR", T_max=n_epochs)],
+            verbose=0,
+        )
+        if regression:
+            net.fit(X[training], scale(y[:, None]).astype(np.float32))
+            return net.predict(X[test])[:, 0] * y.std() + y.mean()
+        return task.outputs(net.fit(X[training], y), X[test])
+
+    return decode
+
+
 def _ours(task, X, estimator, fit_takes):
     def decode(training, test):
         estimator.fit(X[training], task.y[training], **task.metadata(training, fit_takes))
         return task.outputs(estimator, X[test], **task.metadata(test, ["domains"]))
 
     return decode
+
+
+def automatic(task, seed):
+    """One call, told only the sampling rate and the band."""
+    kind = estimators.AutoRegressor if task.metric == "R²" else estimators.AutoClassifier
+    return _ours(task, task.X, kind(task.sfreq, task.band, False, seed), ["domains", "groups"])
 
 
 def network(name, task, seed):
@@ -122,9 +178,11 @@ def network(name, task, seed):
 def methods(task):
     """The methods that suit the task, by name."""
     found = {
+        "riemspd Auto": automatic,
         "pyRiemann, default": partial(expert, [1]),
         "pyRiemann, tuned": partial(expert, PENALTIES),
         "pyRiemann, augmented": augmented,
+        "braindecode EEGNet": eegnet,
     }
     if task.kind == "imagery":
         found["MOABB ACM+TS+SVM"] = moabb_leader

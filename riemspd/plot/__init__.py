@@ -12,5 +12,16 @@ with requires_extra("plot"):
     from riemspd.plot.style import COLORS
     from riemspd.plot.time_frequency import graph
     from riemspd.plot.topographies import patterns
+    from riemspd.plot.views import views
 
-__all__ = ["COLORS", "cone", "ellipses", "embedding", "graph", "matrix", "patterns", "spectra"]
+__all__ = [
+    "COLORS",
+    "cone",
+    "ellipses",
+    "embedding",
+    "graph",
+    "matrix",
+    "patterns",
+    "spectra",
+    "views",
+]
