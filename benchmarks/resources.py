@@ -91,25 +91,23 @@ def peak_rate():
 
     from benchmarks.timing import seconds
     from riemspd.backends import threads
-    from riemspd.backends.cpu import lanes, layout
+    from riemspd.backends.cpu import elementary, host, lanes
 
-    rounds, chains = 10**8, 8
+    rounds, chains, lane_bytes = 10**8, 6, host.lane_bytes(1)
 
-    @numba.cfunc(numba.void(numba.types.CPointer(numba.float32)))
-    def spin(out):
-        x = lanes.full(out, out[0])
-        a, b, c, d, e, f, g, h = x, x + 1, x + 2, x + 3, x + 4, x + 5, x + 6, x + 7
+    @numba.cfunc(numba.void(numba.types.CPointer(lanes.Format("float32", lane_bytes))))
+    def spin(job):
+        x = elementary.full(job, 0.5)
+        a, b, c, d, e, f = x, x + 1, x + 2, x + 3, x + 4, x + 5
         for _ in range(rounds):
-            a, b, c, d = a * x + x, b * x + x, c * x + x, d * x + x
-            e, f, g, h = e * x + x, f * x + x, g * x + x, h * x + x
-        out[1] = lanes.some(a + b + c + d + e + f + g + h > 0)
+            a, b, c, d, e, f = a * x + x, b * x + x, c * x + x, d * x + x, e * x + x, f * x + x
+        if elementary.some(a + b + c + d + e + f > 7):
+            raise ArithmeticError("Each chain tends to 1.")
 
-    out, count = torch.tensor([0.5, 0]), torch.get_num_threads()
+    count = torch.get_num_threads()
     kernel = threads.Kernel(spin.address)
-    best = min(
-        seconds(lambda: threads.run_on_threads(kernel, out.data_ptr(), count)) for _ in range(3)
-    )
-    return 2 * rounds * chains * layout.LANE_BYTES / 4 * count / best / 1e9
+    best = min(seconds(lambda: threads.run_on_threads(kernel, 0, count)) for _ in range(3))
+    return 2 * rounds * chains * lane_bytes / 4 * count / best / 1e9
 
 
 def eigh_rate(n):

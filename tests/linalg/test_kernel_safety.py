@@ -47,8 +47,8 @@ def test_the_bounds_checks_cover_blocks_and_tiles(tmp_path):
     code = """
         import sys, pytest, torch
         from riemspd.backends.cpu import jobs, launch, programs
-        from riemspd.backends.cpu.jobs import block_for, claim, finish, load, scratch, store
-        from riemspd.backends.cpu.lanes import full
+        from riemspd.backends.cpu.jobs import block_for, claim, finish, load, store
+        from riemspd.backends.cpu.elementary import full
 
         matrix = jobs._matrix
 
@@ -59,7 +59,7 @@ def test_the_bounds_checks_cover_blocks_and_tiles(tmp_path):
             return matrix(job, operand, item) + 8 * late
 
         def copy(job):
-            a, flags = block_for(job, 0), scratch(job, 1, 1)
+            a = block_for(job, 0)
             first = claim(job)
             while first >= 0:
                 load(job, 0, first, a)
@@ -68,16 +68,15 @@ def test_the_bounds_checks_cover_blocks_and_tiles(tmp_path):
                 if a.rows == 5:
                     a[a.rows, 0] = 0
                 store(job, 1, first, a)
-                first = finish(job, 2, first, flags, full(a, 1) > 0)
+                first = finish(job, first, full(a, 1) > 0)
 
         jobs._matrix, programs.copy = shifted, copy
         errors = []
         sys.unraisablehook = lambda event: errors.append(f"{event.exc_value!r}")
 
         def run(rows, columns):
-            x, out = torch.randn(2, 17, rows, columns, dtype=torch.float64)[:, :16]
-            launch.launch("copy", (16,), [x], [out])
-            assert torch.equal(x, out)
+            x = torch.randn(17, rows, columns, dtype=torch.float64)[:16]
+            assert torch.equal(x, launch.launch("copy", (x,), ((rows, columns),))[0])
 
         for columns in (2, 9):
             run(1, columns)

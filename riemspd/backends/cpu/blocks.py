@@ -1,9 +1,15 @@
-"""A numba matrix whose entries are lanes: one block of the batch, laid out ``[i, j, lane]``."""
+"""A numba matrix whose entries are lanes: one block of the batch, laid out ``[i, j, lane]``.
+
+An index is an integer, or a strip of a few in a row, which gives a tile of entries. A strip that
+runs past its stop repeats its last index, so loops need no remainders.
+"""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import (
@@ -15,79 +21,133 @@ from numba.extending import (
     type_callable,
 )
 
-from riemspd.backends.cpu.lanes import Lanes, broadcast, intrinsic
+from riemspd.backends.cpu import lanes
+from riemspd.backends.cpu.host import SHORT, TALL, WIDE
+from riemspd.backends.cpu.lanes import Format, Lanes, intrinsic
 
-# For functions that only kernels call: compiled once for each precision, with no wrappers.
+# For functions that only kernels call: compiled once for each dtype, with no wrappers.
 jit: Any = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
 
 CHECKED = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
-_FIELDS = ("data", "rows", "columns", "row_step", "column_step")
+_FIELDS = ("data", "rows", "columns", "row_step", "column_step")  # steps count vectors
 
 
 class Block(types.Type):
     """The numba type of a strided view: ``a[i, j]``, or ``v[j]`` for the first row."""
 
-    def __init__(self, dtype: types.Float) -> None:
-        self.dtype = dtype
-        super().__init__(f"Block({dtype})")
+    def __init__(self, dtype: Format, conjugate: bool = False) -> None:
+        self.dtype, self.conjugate = dtype, conjugate and dtype.parts == 2
+        super().__init__(f"Block({dtype}{', conjugate' * self.conjugate})")
 
 
 @register_model(Block)
 class _BlockModel(models.StructModel):
     def __init__(self, manager: Any, block: Block) -> None:
+        data = types.CPointer(Lanes(block.dtype.real))
         sizes = [(name, types.intp) for name in _FIELDS[1:]]
-        super().__init__(manager, block, [("data", types.CPointer(Lanes(block.dtype))), *sizes])
+        super().__init__(manager, block, [("data", data), *sizes])
 
 
 for _name in _FIELDS[1:]:
     make_attribute_wrapper(Block, _name, _name)
 
 
-def _pointer(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
-    block = cgutils.create_struct_proxy(signature.args[0])(context, builder, value=values[0])
-    if isinstance(signature.args[1], types.Integer):
-        i, j = cgutils.intp_t(0), values[1]
+class _Strip(types.Type):
+    def __init__(self, tile: tuple[int, int]) -> None:
+        self.tile = tile
+        super().__init__(f"Strip({tile[0]}x{tile[1]})")
+
+
+@register_model(_Strip)
+class _StripModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, strip: _Strip) -> None:
+        super().__init__(manager, strip, ir.ArrayType(cgutils.intp_t, max(strip.tile)))
+
+
+def _strips(tile: tuple[int, int]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
+        start, last = values[0], builder.sub(values[1], cgutils.intp_t(1))
+        later = [builder.add(start, cgutils.intp_t(k)) for k in range(1, max(tile))]
+        clamped = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in later]
+        return cgutils.pack_array(builder, [start, *clamped])
+
+    return intrinsic(lambda typing, start, stop: (_Strip(tile)(types.intp, types.intp), emit))
+
+
+# Each takes a start and a stop. The first two run down a tile and the last across it, whichever
+# of a block's indices they stand for.
+tall, short, wide = _strips((TALL, 1)), _strips((SHORT, 1)), _strips((1, WIDE))
+
+
+def _entries(block: Block, index: types.Type) -> Lanes:
+    indices = index if isinstance(index, types.BaseTuple) else [index]
+    return lanes.common(*(Lanes(block.dtype, getattr(i, "tile", (1, 1))) for i in indices))
+
+
+def _pointers(context: Any, builder: Any, signature: Any, values: tuple) -> lanes.Registers:
+    kind, index = signature.args[:2]
+    block = cgutils.create_struct_proxy(kind)(context, builder, value=values[0])
+
+    def offsets(value: Any, index: types.Type, size: Any, step: Any) -> lanes.Registers:
+        positions = cgutils.unpack_tuple(builder, value) if isinstance(index, _Strip) else [value]
+        for position in positions if CHECKED else ():
+            cgutils.do_boundscheck(context, builder, position, size)
+        shape = (1, *getattr(index, "tile", (1, 1)))
+        return lanes.registers_of([builder.mul(position, step) for position in positions], shape)
+
+    if isinstance(index, types.BaseTuple):
+        row, column = zip(cgutils.unpack_tuple(builder, values[1]), index, strict=True)
     else:
-        i, j = cgutils.unpack_tuple(builder, values[1])
-    if CHECKED:
-        cgutils.do_boundscheck(context, builder, i, block.rows)
-        cgutils.do_boundscheck(context, builder, j, block.columns)
-    offset = builder.add(builder.mul(i, block.row_step), builder.mul(j, block.column_step))
-    return builder.gep(block.data, [offset], inbounds=True)
+        row, column = (cgutils.intp_t(0), types.intp), (values[1], index)
+    parts = kind.dtype.parts
+    return lanes.each(
+        lambda i, j, k: builder.gep(block.data, [builder.add(builder.add(i, j), k)], inbounds=True),
+        offsets(*row, block.rows, block.row_step),
+        offsets(*column, block.columns, block.column_step),
+        lanes.registers_of([cgutils.intp_t(k) for k in range(parts)], (parts, 1, 1)),
+    )
 
 
 @type_callable(operator.getitem)
 def _type_get(context: Any) -> Any:
-    return lambda block, index: Lanes(block.dtype) if isinstance(block, Block) else None
+    return lambda block, index: _entries(block, index) if isinstance(block, Block) else None
 
 
 @type_callable(operator.setitem)
 def _type_set(context: Any) -> Any:
-    return lambda block, index, value: types.none if isinstance(block, Block) else None
+    def typer(block: Any, index: Any, value: Any) -> Any:
+        return types.none if isinstance(block, Block) and not block.conjugate else None
+
+    return typer
 
 
 @lower_builtin(operator.getitem, Block, types.Any)
 def _get(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
-    return builder.load(_pointer(context, builder, signature, values))
+    registers = lanes.each(builder.load, _pointers(context, builder, signature, values))
+    if signature.args[0].conjugate:
+        registers = lanes.conjugated(builder, registers)
+    return signature.return_type.pack(builder, registers)
 
 
 @lower_builtin(operator.setitem, Block, types.Any, types.Any)
 def _set(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
-    lanes = Lanes(signature.args[0].dtype)
-    value = broadcast(context, builder, values[2], signature.args[2], lanes)
-    builder.store(value, _pointer(context, builder, signature, values))
+    pointers = _pointers(context, builder, signature, values)
+    registers = lanes.operand(context, builder, values[2], signature.args[2], signature.args[0])
+    assert len(registers) <= len(pointers), "a real block cannot hold a complex number"
+    lanes.each(builder.store, lanes.padded(registers, len(pointers)), pointers)
     return context.get_dummy_value()
 
 
 @intrinsic
 def block_at(typing: Any, like: Any, address: Any, rows: Any, columns: Any, step: Any) -> Any:
-    """The block at ``address``, in the precision of ``like``, with rows ``step`` entries apart."""
+    """The block at ``address``, in the dtype of ``like``, with rows ``step`` entries apart."""
     block = Block(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
         data = builder.inttoptr(values[1], Lanes(like.dtype).vector.as_pointer())
-        fields = [data, *values[2:], cgutils.intp_t(1)]
+        parts = cgutils.intp_t(like.dtype.parts)
+        fields = [data, *values[2:4], builder.mul(values[4], parts), parts]
         return cgutils.make_anonymous_struct(builder, fields, context.get_value_type(block))
 
     return block(like, *[types.intp] * 4), emit
@@ -101,15 +161,17 @@ def address_of(typing: Any, block: Block) -> Any:
     return types.intp(block), emit
 
 
-@intrinsic
-def transpose(typing: Any, block: Block) -> Any:
-    """A transposed view."""
-
+def _view(retype: Callable[[Block], Block], order: tuple[int, ...]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
-        fields = [builder.extract_value(values[0], i) for i in (0, 2, 1, 4, 3)]
+        fields = [builder.extract_value(values[0], i) for i in order]
         return cgutils.make_anonymous_struct(builder, fields, values[0].type)
 
-    return block(block), emit
+    return intrinsic(lambda typing, block: (retype(block)(block), emit))
+
+
+transpose = _view(lambda a: a, (0, 2, 1, 4, 3))
+adjoint = _view(lambda a: Block(a.dtype, not a.conjugate), (0, 2, 1, 4, 3))
+real_part = _view(lambda a: Block(a.dtype.real), (0, 1, 2, 3, 4))
 
 
 @intrinsic

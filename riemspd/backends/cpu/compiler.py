@@ -1,9 +1,7 @@
-"""Compile a kernel for one precision, or fetch it from numba's cache on disk."""
+"""Compile a kernel for one dtype, or fetch it from numba's cache on disk."""
 
-import contextlib
 import functools
 import hashlib
-import pickle
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -12,32 +10,31 @@ import numba
 from numba.core.ccallback import CFunc
 
 from riemspd.backends import tolerances
-from riemspd.backends.cpu import blocks, programs
+from riemspd.backends.compilation import cache_on_disk, jit_enabled
+from riemspd.backends.cpu import blocks, host, programs
+from riemspd.backends.cpu.lanes import Format
+
+_LAUNCHERS = ("backend.py", "launch.py")  # no kernel holds any of their code
 
 
 @functools.cache
 def _fingerprint() -> str:
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(tolerances.__file__)]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
-    host = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
-    digest.update(repr((host, blocks.CHECKED)).encode())
+    sources = [p for p in sorted(Path(__file__).parent.glob("*.py")) if p.name not in _LAUNCHERS]
+    digest = hashlib.sha256(b"".join(p.read_bytes() for p in (*sources, Path(tolerances.__file__))))
+    digest.update(repr((host.TARGET, blocks.CHECKED)).encode())
     return digest.hexdigest()[:12]
 
 
-def compile_kernel(name: str, dtype: str) -> Any:
+def compile_kernel(name: str, dtype: str, lane_bytes: int) -> Any:
     """The C function ``void kernel(job)``."""
     source = getattr(programs, name)
     # numba keys its cache by name, and notices changes only in the function's own file. A name
     # for each variant also keeps two processes that compile at once out of each other's files.
     kernel = FunctionType(source.__code__, source.__globals__, name)
-    kernel.__qualname__ = f"{name}_{dtype}_{_fingerprint()}"
-    signature = (numba.types.CPointer(getattr(numba, dtype)),), numba.void
+    kernel.__qualname__ = f"{name}_{dtype}_{lane_bytes}_{_fingerprint()}"
+    signature = (numba.types.CPointer(Format(dtype, lane_bytes)),), numba.void
     compiled: Any = CFunc(kernel, signature, locals={}, options={"error_model": "numpy"})
-    with contextlib.suppress(RuntimeError):  # no folder is writable, so compile in each process
-        compiled.enable_caching()
-    try:
-        compiled.compile()
-    except (pickle.UnpicklingError, EOFError):  # a cache file was cut short
-        compiled._cache.flush()
+    cache_on_disk(compiled, kernel)
+    with jit_enabled():
         compiled.compile()
     return compiled

@@ -1,166 +1,259 @@
-"""The symmetric eigenproblem on blocks: Householder reduction, then shifted QR sweeps."""
+"""The Hermitian eigenproblem on blocks: Householder reduction, then shifted QR sweeps.
 
+The reduction leaves a real tridiagonal matrix, so the sweeps are the same for complex input.
+"""
+
+import math
 from typing import Any
 
-from riemspd.backends.cpu.blocks import jit, keep_apart
-from riemspd.backends.cpu.dense import magnitude, rescale
-from riemspd.backends.cpu.lanes import copysign, epsilon, full, some, sqrt, where
+from riemspd.backends.cpu.blocks import jit, keep_apart, real_part, short, tall
+from riemspd.backends.cpu.dense import magnitude, mirror, rescale
+from riemspd.backends.cpu.elementary import (
+    abs2,
+    as_index,
+    conj,
+    copysign,
+    epsilon,
+    full,
+    larger,
+    real,
+    some,
+    sqrt,
+    tiny,
+    total,
+    where,
+)
+from riemspd.backends.cpu.host import SHORT, TALL
 
 SWEEPS_PER_EIGENVALUE = 30  # LAPACK's limit; about two are needed
+BATCH = 8  # sweeps that a strip of the vectors goes through while it is in cache
 
-# Rows of the work block.
-OFF_DIAGONAL, TAU, COSINE, SINE, WORK_ROWS = range(5)
+# Rows of the work block. Sweep s of a batch has rows COSINE + s and SINE + s, and entry s of STOP.
+OFF_DIAGONAL, SCALE, STOP, COSINE = range(4)
+SINE, WORK_ROWS = COSINE + BATCH, COSINE + 2 * BATCH
 
 
 @jit
 def _tridiagonalize(a: Any, d: Any, work: Any) -> None:
-    """Reduce a from its last row up, leaving in each row the v of its reflector I - τvvᵀ."""
+    """Reduce a from its last row up, leaving in each row the v and τ of its reflector I - τvᴴv.
+
+    It works on the lower triangle, in whole strips, so it needs SHORT diagonals of the upper one.
+    """
     keep_apart()
     negligible = epsilon(a) * epsilon(a)
     for k in range(a.rows - 1, 0, -1):
-        last, tail = a[k, k - 1], full(a, 0)
+        last = a[k, k - 1]
+        tail = abs2(last - real(last))
         for j in range(k - 1):
-            tail += a[k, j] * a[k, j]
-            d[j] = 0
+            tail += abs2(a[k, j])
         active = tail > negligible * negligible
-        norm = copysign(sqrt(tail + last * last), last)
-        tau = where(active, 1 / (norm * (norm + last)), 0)
-        work[OFF_DIAGONAL, k - 1], work[TAU, k] = where(active, -norm, last), tau
-        a[k, k - 1], d[k - 1], d[k] = last + norm, full(a, 0), a[k, k]
+        norm = copysign(sqrt(tail + abs2(real(last))), real(last))
+        tau = where(active, (1 / norm) / (norm + last), 0)
+        work[OFF_DIAGONAL, k - 1], d[k] = where(active, -norm, real(last)), real(a[k, k])
+        a[k, k - 1], a[k, k] = last + norm, full(a, 0)  # a strip of v that overruns reads zeros
 
-        # d[:k] = A v from the lower triangle, two rows a pass.
-        if k % 2:
-            d[0] = a[0, 0] * a[k, 0]
-        for i in range(k % 2, k, 2):
-            v, v2 = a[k, i], a[k, i + 1]
-            p, p2 = a[i, i] * v + a[i + 1, i] * v2, a[i + 1, i] * v + a[i + 1, i + 1] * v2
+        # p = τ A vᴴ, in the row SCALE. The last strip comes last, and starts the update below.
+        for i in range(0, k, SHORT):
+            rows, v, p = short(i, k), a[k, short(i, k + 1)], full(a, 0)
+            for j in range(i, min(i + SHORT, k)):
+                p += a[rows, j] * conj(a[k, j])
             for j in range(i):
-                p += a[i, j] * a[k, j]
-                p2 += a[i + 1, j] * a[k, j]
-                d[j] = d[j] + a[i, j] * v + a[i + 1, j] * v2
-            d[i], d[i + 1] = p, p2
-        along = full(a, 0)
+                entries = a[rows, j]
+                p += entries * conj(a[k, j])
+                work[SCALE, j] += conj(total(entries * v))
+            work[SCALE, rows] = p
+        overlap = full(a, 0)
         for j in range(k):
-            d[j] *= tau
-            along += d[j] * a[k, j]
-        along *= 0.5 * tau
+            overlap += real(a[k, j] * work[SCALE, j])
+        overlap *= 0.5 * conj(tau)
         for j in range(k):
-            d[j] -= along * a[k, j]
-        for i in range(0, k, 2):
-            i2 = min(i + 1, k - 1)
-            v, v2, p, p2 = a[k, i], a[k, i2], d[i], d[i2]
-            for j in range(i2 + 1):
-                x, y = a[k, j], d[j]
-                a[i, j], a[i2, j] = a[i, j] - v * y - p * x, a[i2, j] - v2 * y - p2 * x
-    d[0] = a[0, 0]
+            work[SCALE, j] = tau * (work[SCALE, j] - overlap * conj(a[k, j]))
+        for i in range((k - 1) // SHORT * SHORT, -1, -SHORT):
+            rows = short(i, k)
+            v, p = conj(a[k, rows]), work[SCALE, rows]
+            for j in range(min(i + SHORT, k)):
+                a[rows, j] = a[rows, j] - p * a[k, j] - v * conj(work[SCALE, j])
+        a[k, k] = tau
+    d[0] = real(a[0, 0])
 
 
 @jit
-def _accumulate(a: Any, work: Any) -> None:
-    """Replace the reflectors by their product, growing it from the top left corner."""
+def _accumulate(a: Any) -> None:
+    """Replace the reflectors by the transpose of their product, a strip of rows at a time."""
     keep_apart()
-    a[0, 0] = 1
-    for k in range(1, a.rows):
-        for i in range(0, k, 2):
-            i2 = min(i + 1, k - 1)
-            p = p2 = full(a, 0)
-            for j in range(k):
-                p += a[i, j] * a[k, j]
-                p2 += a[i2, j] * a[k, j]
-            p, p2 = p * work[TAU, k], p2 * work[TAU, k]
-            for j in range(k):
-                a[i, j], a[i2, j] = a[i, j] - p * a[k, j], a[i2, j] - p2 * a[k, j]
-        for j in range(k):
-            a[k, j] = a[j, k] = 0
-        a[k, k] = 1
+    for i in range(0, a.rows, TALL):
+        for k in range(i, a.rows):
+            if k > i:
+                rows, overlap = tall(i, k), full(a, 0)
+                for j in range(k):
+                    overlap += a[rows, j] * a[k, j]
+                overlap *= a[k, k]
+                for j in range(k):
+                    a[rows, j] -= overlap * conj(a[k, j])
+                a[rows, k] = 0
+            if k < i + TALL:
+                for j in range(k):
+                    a[k, j] = 0
+                a[k, k] = 1
 
 
 @jit
-def _deflate(d: Any, work: Any, stop: int) -> tuple:
-    """Zero the negligible couplings. Return how many remain, and each lane's Wilkinson shift."""
+def _deflate(d: Any, work: Any, stop: int, squared: bool) -> tuple:
+    """Zero the negligible couplings at each lane's end, which may be stored ``squared``.
+
+    Returns how many remain, each lane's Wilkinson shift, and the lanes that need one.
+    """
     eps = epsilon(d)
-    top, coupling, bottom = full(d, 0), full(d, 1), full(d, 0)
-    remaining = 0
-    for i in range(stop):
-        e = work[OFF_DIAGONAL, i]
-        alive = abs(e) > 0.25 * eps * (abs(d[i]) + abs(d[i + 1]) + eps)
-        work[OFF_DIAGONAL, i] = where(alive, e, 0)
-        top, bottom = where(alive, d[i], top), where(alive, d[i + 1], bottom)
-        coupling = where(alive, e, coupling)
-        if some(alive):
-            remaining = i + 1
-    half, square = 0.5 * (top - bottom), coupling * coupling
-    return remaining, bottom - square / (half + copysign(sqrt(half * half + square), half))
+    top, square, bottom = full(d, 0), full(d, 1), full(d, 0)
+    found, remaining = top > 0, 0
+    for i in range(stop - 1, -1, -1):
+        e, noise = work[OFF_DIAGONAL, i], 0.25 * eps * (abs(d[i]) + abs(d[i + 1]) + eps)
+        coupling = e if squared else e * e
+        alive = coupling > noise * noise
+        work[OFF_DIAGONAL, i], lowest = where(alive, e, 0), alive & ~found
+        top, bottom = where(lowest, d[i], top), where(lowest, d[i + 1], bottom)
+        square, found = where(lowest, coupling, square), found | alive
+        remaining += some(found)
+        if not some(~found):
+            remaining += i
+            break
+    half = 0.5 * (top - bottom)
+    return remaining, bottom - square / (half + copysign(sqrt(half * half + square), half)), found
 
 
 @jit
-def _sweep(d: Any, work: Any, stop: int, shift: Any) -> None:
+def _sweep(d: Any, work: Any, stop: int, shift: Any, slot: int) -> None:
     """One QR step, recording its rotations.
 
     The shift enters every rotation rather than only the first, so it survives the zero couplings
     that each lane has in its own places. Across one, the rotation is exactly the identity.
     """
-    p = d[0] - shift
+    keep_apart()
+    p, negligible = d[0] - shift, 0.25 * epsilon(d) * epsilon(d)
     cosine, sine, moved = full(d, 1), full(d, 0), full(d, 0)
     for i in range(stop):
         e, next_entry = work[OFF_DIAGONAL, i], d[i + 1] - shift
-        coupled = abs(e) > 0
-        radius = sqrt(p * p + e * e)
-        inverse = 1 / radius
-        if i > 0:
-            work[OFF_DIAGONAL, i - 1] = sine * where(coupled, radius, p)
+        coupled, square = e * e > negligible * negligible, p * p + e * e
+        radius = sqrt(square)
+        inverse = radius * (1 / square)  # the division need not wait for the root
+        work[OFF_DIAGONAL, max(i - 1, 0)] = sine * where(coupled, radius, p)
         above = cosine * e
         cosine, sine = where(coupled, p * inverse, 1), where(coupled, e * inverse, 0)
         p = where(coupled, (p * next_entry - e * above) * inverse, next_entry)
         moving = sine * (sine * next_entry + cosine * above)
         d[i] += moving - moved
         moved = moving
-        work[COSINE, i], work[SINE, i] = cosine, sine
+        work[COSINE + slot, i], work[SINE + slot, i] = cosine, sine
     work[OFF_DIAGONAL, stop - 1] = sine * p
     d[stop] -= moved
 
 
 @jit
-def _rotate(a: Any, work: Any, stop: int) -> None:
-    """Apply a sweep's rotations to the rows of a, carrying two columns down in registers."""
-    for j in range(0, a.columns, 2):
-        j2 = min(j + 1, a.columns - 1)
-        x, x2 = a[0, j], a[0, j2]
-        for i in range(stop):
-            c, s, y, y2 = work[COSINE, i], work[SINE, i], a[i + 1, j], a[i + 1, j2]
-            a[i, j], a[i, j2] = c * x + s * y, c * x2 + s * y2
-            x, x2 = c * y - s * x, c * y2 - s * x2
-        a[stop, j], a[stop, j2] = x, x2
+def _sweep_squares(d: Any, work: Any, stop: int, shift: Any) -> None:
+    """The same step with no roots, for eigenvalues alone (Pal, Walker and Kahan).
+
+    The couplings, p, the cosine and the sine are all squared.
+    """
+    keep_apart()
+    gamma, negligible = d[0] - shift, 0.25 * epsilon(d) * epsilon(d)
+    p, cosine, sine, moved = gamma * gamma, full(d, 1), full(d, 0), full(d, 0)
+    for i in range(stop):
+        e, next_entry = work[OFF_DIAGONAL, i], d[i + 1] - shift
+        coupled, inverse = e > negligible * negligible, 1 / (p + e)
+        work[OFF_DIAGONAL, max(i - 1, 0)] = sine * (p + e)
+        turned = p * next_entry - e * gamma
+        limit = where(coupled, cosine * e, next_entry * next_entry)  # of the next p
+        cosine, sine = where(coupled, p * inverse, 1), where(coupled, e * inverse, 0)
+        moving = sine * (next_entry + gamma)
+        gamma = where(coupled, turned * inverse, next_entry)
+        p = where(p > where(coupled, tiny(d), math.inf), (turned * inverse) * (turned / p), limit)
+        d[i] += moving - moved
+        moved = moving
+    work[OFF_DIAGONAL, stop - 1] = sine * p
+    d[stop] -= moved
 
 
 @jit
-def diagonalize(a: Any, d: Any, work: Any, vectors: bool) -> Any:
-    """Write a's eigenvalues to d, unsorted, and if asked leave its eigenvectors in its rows.
+def _make_fast(work: Any, stop: int, slot: int) -> bool:
+    """Turn a sweep's rotations into fast Givens ones, which take half the arithmetic.
 
-    Returns the lanes that converged.
+    Each cosine goes into the scales of its two rows, and leaves x + αy and y - βx to be done.
+    Returns whether a scale has become so small that another sweep could underflow.
     """
     keep_apart()
-    n = a.rows
-    scale = magnitude(a)
-    rescale(a, 1 / scale)
-    _tridiagonalize(a, d, work)
+    eps = epsilon(work)
+    upper, small = work[SCALE, 0], eps > 1
+    for i in range(stop):
+        cosine, lower = work[COSINE + slot, i], work[SCALE, i + 1]
+        cosine = copysign(larger(abs(cosine), 0.125 * eps), cosine)
+        work[SCALE, i] = done = cosine * upper
+        ratio = work[SINE + slot, i] / (done * lower)
+        work[COSINE + slot, i] = ratio * lower * lower
+        work[SINE + slot, i] = ratio * upper * upper
+        upper = cosine * lower
+        small |= abs(done) <= eps * sqrt(eps)
+    work[SCALE, stop], work[STOP, slot] = upper, full(work, stop)
+    return some(small | (abs(upper) <= eps * sqrt(eps)))
+
+
+@jit
+def _rotate(a: Any, work: Any, sweeps: int) -> None:
+    """Apply a batch of sweeps to the rows of a, and then their scales."""
+    keep_apart()
+    touched = as_index(work[STOP, 0]) + 1
+    for j in range(0, a.columns, SHORT):
+        columns = short(j, a.columns)
+        for slot in range(sweeps):
+            stop, x = as_index(work[STOP, slot]), a[0, columns]
+            for i in range(stop):
+                y = a[i + 1, columns]
+                a[i, columns] = x + work[COSINE + slot, i] * y
+                x = y - work[SINE + slot, i] * x
+            a[stop, columns] = x
+        for i in range(touched):
+            a[i, columns] *= work[SCALE, i]
+    for i in range(touched):
+        work[SCALE, i] = 1
+
+
+@jit
+def diagonalize(a: Any, d: Any, scratch: Any, vectors: bool) -> Any:
+    """Write the eigenvalues of a's lower triangle to d, unsorted.
+
+    If asked, leave the eigenvectors in a's rows. Returns the lanes that converged.
+    """
+    keep_apart()
+    n, work = a.rows, real_part(scratch)
+    scale = magnitude(a, True)
+    rescale(a, 1 / scale, True)
+    mirror(a, SHORT)
+    _tridiagonalize(a, d, scratch)
     if vectors:
-        _accumulate(a, work)
-    stop = n - 1
+        _accumulate(a)
+    for i in range(n):
+        work[SCALE, i] = 1
+    for i in range(0 if vectors else n - 1):
+        work[OFF_DIAGONAL, i] *= work[OFF_DIAGONAL, i]
+    stop, pending, unsettled = n - 1, 0, full(a, 0) > 0
     for _ in range(SWEEPS_PER_EIGENVALUE * n):
-        stop, shift = _deflate(d, work, stop)
+        stop, shift, unsettled = _deflate(d, work, stop, not vectors)
         if stop == 0:
             break
-        _sweep(d, work, stop, shift)
         if vectors:
-            _rotate(a, work, stop)
-    rescale(d, scale)
-    left = full(a, 0)
+            _sweep(d, work, stop, shift, pending)
+            pending += 1
+            if _make_fast(work, stop, pending - 1) or pending == BATCH:
+                _rotate(a, work, pending)
+                pending = 0
+        else:
+            _sweep_squares(d, work, stop, shift)
+    if pending:
+        _rotate(a, work, pending)
+    poison = full(a, 0)
     for i in range(n):
-        left += 0 * d[i]  # NaN unless the eigenvalue is finite
-    for i in range(stop):
-        left += abs(work[OFF_DIAGONAL, i])
-    return left <= 0
+        d[i] *= scale
+        poison += 0 * d[i]  # NaN unless the eigenvalue is finite
+    return (poison <= 0) & ~unsettled
 
 
 @jit

@@ -1,18 +1,27 @@
 """A kernel's side of a job: claiming matrices, and moving them between tensors and blocks."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from riemspd.backends.cpu import layout
-from riemspd.backends.cpu.blocks import CHECKED, address_of, block_at, jit, keep_apart, transpose
-from riemspd.backends.cpu.lanes import Lanes, intrinsic, some, where
-from riemspd.backends.cpu.layout import HEADER, LANE_BYTES, RECORD, TILE
+from riemspd.backends.cpu.blocks import (
+    CHECKED,
+    address_of,
+    block_at,
+    jit,
+    keep_apart,
+    real_part,
+    transpose,
+)
+from riemspd.backends.cpu.elementary import bits
+from riemspd.backends.cpu.lanes import Format, Lanes, intrinsic
+from riemspd.backends.cpu.layout import HEADER, RECORD, TILE
 
-# A job arrives as a pointer to floats, which is how it tells a kernel its precision.
+# A job arrives as a pointer to a Format, which is how it tells a kernel what to compute in.
 Job = Any
 
 
@@ -36,15 +45,30 @@ def _add(typing: Any, job: Job, index: Any, amount: Any) -> Any:
 
 
 @intrinsic
-def _item_bytes(typing: Any, job: Job) -> Any:
-    return types.intp(job), lambda *_: cgutils.intp_t(job.dtype.bitwidth // 8)
+def reals(typing: Any, job: Job) -> Any:
+    """The same job, as that of its real operands."""
+    kind = types.CPointer(job.dtype.real)
+    return kind(job), lambda c, b, s, values: b.bitcast(values[0], c.get_value_type(kind))
+
+
+def _constant(value: Callable[[Format], int]) -> Any:
+    return intrinsic(
+        lambda typing, job: (types.intp(job), lambda *_: cgutils.intp_t(value(job.dtype)))
+    )
+
+
+_item_bytes = _constant(lambda dtype: dtype.parts * dtype.bits // 8)
+_vector_bytes = _constant(lambda dtype: dtype.vector_bytes)
+_width = _constant(lambda dtype: Lanes(dtype).width)  # the items in a block
 
 
 @intrinsic
-def precision(typing: Any, job: Job) -> Any:
-    """The machine epsilon of the job's numbers."""
-    eps = float(np.finfo(job.dtype.name).eps)
-    return types.float64(job), lambda *_: ir.DoubleType()(eps)
+def _write_byte(typing: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
+        byte = builder.trunc(values[1], cgutils.int8_t)
+        builder.store(byte, builder.inttoptr(values[0], cgutils.voidptr_t))
+
+    return types.none(types.intp, types.intp), emit
 
 
 @intrinsic
@@ -108,7 +132,7 @@ def scratch(job: Job, rows: int, columns: int) -> Any:
     """A new block, private to the calling thread."""
     # Rows a large power of two apart would compete for the same cache sets.
     step = columns + (columns % (2 * TILE) == 0)
-    size = rows * step * LANE_BYTES
+    size = rows * step * _width(job) * _item_bytes(job)
     address = _add(job, layout.SCRATCH, size)
     if address + size > read(job, layout.SCRATCH_END):
         raise MemoryError("A kernel asked for more scratch memory than its launcher set aside.")
@@ -139,38 +163,47 @@ def claim(job: Job) -> int:
 def _matrix(job: Job, operand: int, item: int) -> int:
     # Lanes past the end of the batch repeat its last item, so they need no special care.
     index, length = min(item, read(job, layout.COUNT) - 1), _record(job, operand, layout.LENGTH)
-    if length < read(job, layout.COUNT):
+    if length == 1:
+        index = 0
+    elif length < read(job, layout.COUNT):
         index = index // _record(job, operand, layout.REPEAT) % length
-    entries = _record(job, operand, layout.ROWS) * _record(job, operand, layout.COLUMNS)
-    return _record(job, operand, layout.ADDRESS) + index * entries * _item_bytes(job)
+    return _record(job, operand, layout.ADDRESS) + index * _record(job, operand, layout.BYTES)
 
 
 @jit
 def _check_tile(job: Job, operand: int, block: Any, outer: tuple, there: int, here: int) -> None:
-    start, item = _record(job, operand, layout.ADDRESS), _item_bytes(job)
-    size = block.rows * block.columns
-    run = min(TILE, size if block.row_step == block.columns else block.columns)
-    end = start + _record(job, operand, layout.LENGTH) * size * item
+    start, size = _record(job, operand, layout.ADDRESS), _record(job, operand, layout.BYTES)
+    item, row = _item_bytes(job), block.columns * block.column_step
+    run = min(TILE, size // item if block.row_step == row else row)
+    end = start + _record(job, operand, layout.LENGTH) * size
     if min(outer) + there < start or max(outer) + there + run * item > end:
         raise IndexError("A tile lies outside its tensor.")
-    if here < 0 or here // LANE_BYTES + run > block.rows * block.row_step:
+    if here < 0 or here // _vector_bytes(job) + run > block.rows * block.row_step:
         raise IndexError("A tile lies outside its block.")
 
 
 @jit
 def _transfer(job: Job, operand: int, first: int, block: Any, inward: bool) -> None:
+    """Move real numbers: a complex entry is two of them in a row, in a tensor as in a block."""
     keep_apart()
     if _record(job, operand, layout.TRANSPOSED):
         block = transpose(block)
-    rows, columns = _record(job, operand, layout.ROWS), _record(job, operand, layout.COLUMNS)
-    if block.rows != rows or block.columns != columns or block.column_step != 1:
+    item, rows, columns = _item_bytes(job), block.rows, block.columns * block.column_step
+    size = _record(job, operand, layout.BYTES)
+    if rows != _record(job, operand, layout.ROWS) or rows * columns * item != size:
         raise IndexError("A block does not have the layout of its operand.")
-    item = _item_bytes(job)
     # A block without padding is one long row.
     if block.row_step == columns:
         rows, columns = 1, rows * columns
-    for lane in range(0, LANE_BYTES // item, TILE):
-        at, s = first + lane, LANE_BYTES
+    if columns < TILE:
+        for lane in range(_width(job)):
+            x, y = _matrix(job, operand, first + lane), address_of(block) + lane * item
+            for _ in range(columns):
+                _move_one(job, x if inward else y, y if inward else x)
+                x, y = x + item, y + _vector_bytes(job)
+        return
+    for lane in range(0, _width(job), TILE):
+        at, s = first + lane, _vector_bytes(job)
         outer = (
             _matrix(job, operand, at), _matrix(job, operand, at + 1),
             _matrix(job, operand, at + 2), _matrix(job, operand, at + 3),
@@ -181,19 +214,14 @@ def _transfer(job: Job, operand: int, first: int, block: Any, inward: bool) -> N
         inner = (b, b + s, b + 2 * s, b + 3 * s, b + 4 * s, b + 5 * s, b + 6 * s, b + 7 * s)
         for i in range(rows):
             for start in range(0, columns, TILE):
-                j = max(min(start, columns - TILE), 0)  # the last tile overlaps the one before
+                j = min(start, columns - TILE)  # the last tile overlaps the one before
                 there, here = (i * columns + j) * item, (i * block.row_step + j) * s
                 # The processor cannot foresee TILE short streams, so fetch the next group in order.
                 for line in range(0, TILE * TILE * item, 64):
                     _prefetch(ahead + TILE * there + line)
                 if CHECKED:
                     _check_tile(job, operand, block, outer, there, here)
-                if columns < TILE:
-                    for k in range(TILE * columns):
-                        x = outer[k % TILE] + there + k // TILE * item
-                        y = b + here + k // TILE * s + k % TILE * item
-                        _move_one(job, x if inward else y, y if inward else x)
-                elif inward:
+                if inward:
                     _move_tile(job, outer, there, inner, here)
                 else:
                     _move_tile(job, inner, here, outer, there)
@@ -202,32 +230,39 @@ def _transfer(job: Job, operand: int, first: int, block: Any, inward: bool) -> N
 @jit
 def load(job: Job, operand: int, first: int, block: Any) -> None:
     """Fill ``block`` with an operand's matrices from item ``first`` on."""
-    _transfer(job, operand, first, block, True)
+    _transfer(reals(job), operand, first, real_part(block), True)
 
 
 @jit
-def refresh(job: Job, operand: int, first: int, block: Any) -> None:
-    """``load`` for a block that the kernel only reads, so that a shared matrix moves once a run."""
-    if _record(job, operand, layout.LENGTH) > 1 or first % read(job, layout.RUN) == 0:
-        load(job, operand, first, block)
+def refresh(job: Job, operand: int, first: int, block: Any) -> bool:
+    """``load`` a block that the kernel leaves as it is, unless it holds these matrices already.
+
+    Returns whether it did, and so whether what was derived from them is out of date.
+    """
+    length, repeat = _record(job, operand, layout.LENGTH), _record(job, operand, layout.REPEAT)
+    width = _width(job)
+    if first % read(job, layout.RUN):  # this thread did the block before
+        cyclic = width % (length * repeat) == 0
+        if cyclic or (first - width) // repeat == (first + width - 1) // repeat:
+            return False
+    load(job, operand, first, block)
+    return True
 
 
 @jit
 def store(job: Job, operand: int, first: int, block: Any) -> None:
     """Write ``block`` to an operand's matrices from item ``first`` on, if they are wanted."""
     if wanted(job, operand):
-        _transfer(job, operand, first, block, False)
+        _transfer(reals(job), operand, first, real_part(block), False)
 
 
 @jit
-def finish(job: Job, operand: int, first: int, flags: Any, sound: Any) -> int:
+def finish(job: Job, first: int, sound: Any) -> int:
     """Flag the items that are not ``sound``, and return the first item of the next block."""
-    if some(~sound):
-        flags[0] = where(sound, 0, 1)
-        store(job, operand, first, flags)
-        _add(job, layout.FAILED, 1)
-    first += LANE_BYTES // _item_bytes(job)
-    if first % read(job, layout.RUN) and first < read(job, layout.COUNT):
-        return first
+    failed, stop = bits(~sound), min(first + _width(job), read(job, layout.COUNT))
+    for item in range(first, stop if read(job, layout.STATUS) else 0):
+        _write_byte(read(job, layout.STATUS) + item, failed >> (item - first) & 1)
+    if stop % read(job, layout.RUN) and stop < read(job, layout.COUNT):
+        return stop
     _add(job, layout.DONE, read(job, layout.RUN))
     return claim(job)

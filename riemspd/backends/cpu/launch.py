@@ -1,81 +1,138 @@
-"""Describe tensors to a kernel, and run it."""
+"""Describe tensors to a kernel, and run it.
 
+All that follows from shapes and strides is planned once, which leaves a call little to do.
+"""
+
+import ctypes
 import functools
 import math
-from array import array
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from riemspd.backends.cpu import layout
-from riemspd.backends.threads import Kernel, run_on_threads
+from riemspd.backends.threads import Kernel, run_on_threads, useful_threads
 
-_SCRATCH_BLOCKS = 5  # the most square blocks that any kernel takes
-_SCRATCH_ROWS = 8  # and the most single rows
-_RUNS = 32  # for each thread: enough to balance their loads, and too few to contend for
+_SCRATCH_BLOCKS = 6  # the most square blocks that any kernel takes
+_SCRATCH_ROWS = 24  # and the most single rows, of at least TILE entries
+_RUNS = 8  # for each thread: enough to balance their loads, and too few to contend for
+_ALIGNMENT = 128  # bytes
+
+Shape = tuple[int, ...]
 
 
 @functools.cache
-def _kernel(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+def _kernel(name: str, dtype: torch.dtype, lane_bytes: int) -> tuple[Any, Any]:
     from riemspd.backends.cpu.compiler import compile_kernel
 
-    compiled = compile_kernel(name, str(dtype).removeprefix("torch."))
+    compiled = compile_kernel(name, str(dtype).removeprefix("torch."), lane_bytes)
     return Kernel(compiled.address), compiled
 
 
-def _broadcast(x: Tensor, batch: Sequence[int]) -> tuple[Tensor, int]:
-    """The distinct matrices of x in ``batch``, and for how many items in a row each one serves."""
-    if x.ndim == 2:
-        return x, 1
-    x = x.expand(*batch, -1, -1)
-    varying = [i for i, size in enumerate(batch) if size > 1 and x.stride(i) > 0]
+class _Plan(NamedTuple):
+    kernel: Any
+    job: Any  # the table, but for its addresses
+    inputs: list[tuple[int, int, tuple[Shape, Shape] | None]]  # index, field, and a view to copy
+    outputs: list[tuple[int, int, Shape, torch.dtype]]  # index, field, shape and dtype
+    batch: Shape
+    threads: int
+    scratch: int
+
+
+def _record(shape: Shape, strides: Shape, item: int, batch: Shape) -> tuple[list[int], Any]:
+    """An input's record, and the view of its distinct matrices if they must be copied together."""
+    *own, rows, columns = shape
+    steps = [0] * (len(batch) - len(own))
+    steps += [stride if size > 1 else 0 for size, stride in zip(own, strides, strict=False)]
+    varying = [i for i, step in enumerate(steps) if step]
     start, stop = (varying[0], varying[-1] + 1) if varying else (0, 0)
-    index = (0,) * start + (slice(None),) * (stop - start) + (0,) * (len(batch) - stop)
-    return x[index], math.prod(batch[stop:])
+    sizes, steps = batch[start:stop], steps[start:stop]
+
+    packed = all(
+        size == 1 or step == math.prod(sizes[i + 1 :]) * rows * columns
+        for i, (size, step) in enumerate(zip(sizes, steps, strict=True))
+    )
+    by_rows = (rows == 1 or strides[-2] == columns) and (columns == 1 or strides[-1] == 1)
+    transposed = packed and not by_rows and strides[-2:] == (1, rows)
+    view = (*sizes, rows, columns), (*steps, *strides[-2:])
+    sides = [columns, rows] if transposed else [rows, columns]
+    record = [0, math.prod(sizes), math.prod(batch[stop:]), rows * columns * item, *sides]
+    return [*record, transposed], None if transposed or (packed and by_rows) else view
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(name: str, inputs: tuple, outputs: tuple, option: int, most_threads: int) -> _Plan:
+    from riemspd.backends.cpu.host import lane_bytes
+
+    dtype = inputs[0][2]
+    batch = np.broadcast_shapes(*(x[0][:-2] for x in inputs if x))
+    count, table, reads, writes = math.prod(batch), [0] * layout.HEADER, [], []
+    for i, x in enumerate(inputs):
+        record, view = _record(*x[:2], x[2].itemsize, batch) if x else ([0] * layout.RECORD, None)
+        reads += [(i, len(table) + layout.ADDRESS, view)] if x else []
+        table += record
+    for i, shape in enumerate(outputs):
+        if shape:
+            kind = dtype if len(shape) == 2 else dtype.to_real()
+            writes.append((i, len(table) + layout.ADDRESS, batch + shape, kind))
+            table += [0, count, 1, math.prod(shape) * kind.itemsize, *(1, *shape)[-2:], False]
+        else:
+            table += [0] * layout.RECORD
+
+    matrices = [x[0][-2:] for x in inputs if x] + [shape for shape in outputs if shape]
+    size = max(map(max, matrices))
+    lanes = lane_bytes(size) // dtype.to_real().itemsize
+    threads = useful_threads(count * sum(map(math.prod, matrices)), math.ceil(count / lanes))
+    table[layout.RUN] = lanes * max(count // (lanes * threads * _RUNS), 1)
+    table[layout.COUNT], table[layout.OPTION] = count, option
+    entries = (_SCRATCH_BLOCKS * size + _SCRATCH_ROWS) * max(size + 1, layout.TILE)
+    scratch = threads * entries * lanes * dtype.itemsize + _ALIGNMENT
+    job = (ctypes.c_int64 * len(table))(*table)
+    kernel = _kernel(name, dtype, lane_bytes(size))[0]
+    return _Plan(kernel, job, reads, writes, batch, threads, scratch)
 
 
 def launch(
     name: str,
-    batch: Sequence[int],
-    inputs: Sequence[Tensor | None],
-    outputs: Sequence[Tensor | None],
-    option: bool = False,
-) -> Tensor | None:
-    """Run a kernel of ``programs`` over a batch, and return which items failed, if any did.
+    inputs: tuple[Tensor | None, ...],
+    outputs: tuple[Shape | None, ...],
+    option: int = 0,
+    status: bool = True,
+) -> list[Any]:
+    """Run a kernel of ``programs``. Return its outputs, and with ``status`` which items failed.
 
-    Operands are ``(..., rows, columns)``, all of one dtype, and inputs broadcast to ``batch``.
+    The inputs are ``(..., rows, columns)`` and broadcast. An output is given by the shape of one
+    item: ``(rows, columns)`` in the first input's dtype, or ``(n,)`` of real numbers. None stands
+    for an operand that is left out.
     """
-    assert inputs[0] is not None
-    count, size = math.prod(batch), 1
-    failed = inputs[0].new_zeros((*batch, 1, 1))
-    table, alive = [0] * layout.HEADER, []
-    for x in (*inputs, *outputs, failed):
-        if x is None:
-            table += [0] * layout.RECORD
-            continue
-        x, repeat = (x, 1) if x.shape[:-2] == batch else _broadcast(x, batch)
-        rows, columns = x.shape[-2:]
-        transposed = not x.is_contiguous() and x.mT.is_contiguous()
-        if transposed:
-            rows, columns = columns, rows
-        else:
-            x = x.contiguous()
-        alive.append(x := x.resolve_neg())
-        table += [x.data_ptr(), x.numel() // (rows * columns), repeat, rows, columns, transposed]
-        size = max(size, rows, columns)
+    # Resolving torch's lazy signs may change strides, so it comes first.
+    tensors: list[Any] = [
+        x if x is None or not (x.is_conj() or x.is_neg()) else x.resolve_conj().resolve_neg()
+        for x in inputs
+    ]
+    layouts = tuple([None if x is None else (x.shape, x.stride(), x.dtype) for x in tensors])
+    plan = _plan(name, layouts, outputs, option, torch.get_num_threads())
+    job, new_empty = type(plan.job).from_buffer_copy(plan.job), tensors[0].new_empty
+    for i, field, view in plan.inputs:
+        if view:
+            tensors[i] = tensors[i].as_strided(*view).contiguous()
+        job[field] = tensors[i].data_ptr()
+    results: list[Any] = [None] * (len(outputs) + 1)
+    for i, field, shape, dtype in plan.outputs:
+        results[i] = new_empty(shape, dtype=dtype)
+        job[field] = results[i].data_ptr()
+    if status:
+        results[-1] = new_empty(plan.batch, dtype=torch.bool)
+        job[layout.STATUS] = results[-1].data_ptr()
 
-    lanes = layout.LANE_BYTES // failed.element_size()
-    threads = torch.get_num_threads() if count > lanes else 1
-    table[layout.RUN] = lanes * max(count // (lanes * threads * _RUNS), 1)
-    each = (_SCRATCH_BLOCKS * size + _SCRATCH_ROWS) * (size + 1) * layout.LANE_BYTES
-    memory = failed.new_empty(threads * each + layout.LANE_BYTES, dtype=torch.uint8)
-    table[layout.SCRATCH] = memory.data_ptr() + -memory.data_ptr() % layout.LANE_BYTES
-    table[layout.SCRATCH_END] = memory.data_ptr() + len(memory)
-    table[layout.COUNT], table[layout.OPTION] = count, option
-    job = array("q", table)
-    run_on_threads(_kernel(name, failed.dtype)[0], job.buffer_info()[0], threads)
-    if job[layout.DONE] < count:
+    scratch = np.empty(plan.scratch, np.uint8)  # NumPy asks for huge pages, and torch does not
+    start = ctypes.addressof(ctypes.c_char.from_buffer(scratch.data))
+    job[layout.SCRATCH] = start + -start % _ALIGNMENT
+    job[layout.SCRATCH_END] = start + plan.scratch
+    memory = job, scratch, tensors, results
+    run_on_threads(plan.kernel, ctypes.addressof(job), plan.threads, memory)
+    if job[layout.DONE] < job[layout.COUNT]:
         raise RuntimeError(f"The {name} kernel stopped early; its error is printed above.")
-    return failed[..., 0, 0] > 0 if job[layout.FAILED] else None
+    return results

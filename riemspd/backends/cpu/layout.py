@@ -3,11 +3,14 @@
 A job is a table of int64: a header, then one record for each operand, inputs first.
 """
 
-LANE_BYTES = 128  # two AVX-512 registers or four AVX2 ones: enough to hide their latency
 TILE = 8  # matrices and entries moved in one transposition
 
 # The header. Threads claim scratch memory, and RUN items at a time, by adding to its first fields.
-NEXT, SCRATCH, SCRATCH_END, COUNT, RUN, DONE, FAILED, OPTION, HEADER = range(9)
+# STATUS is the address of a bool for each item, which tells whether it failed, or 0.
+NEXT, SCRATCH, SCRATCH_END, COUNT, RUN, DONE, STATUS, OPTION, HEADER = range(9)
 
-# An operand's record. Item i of the batch uses its matrix number i // REPEAT % LENGTH.
-ADDRESS, LENGTH, REPEAT, ROWS, COLUMNS, TRANSPOSED, RECORD = range(7)
+# An operand's record. Item i of the batch uses its matrix number i // REPEAT % LENGTH, and a
+# matrix takes BYTES.
+ADDRESS, LENGTH, REPEAT, BYTES, ROWS, COLUMNS, TRANSPOSED, RECORD = range(8)
+
+CHECK_ONLY, INVERT_ONLY = 1, 2  # options of the Cholesky kernel

@@ -2,9 +2,21 @@
 
 from typing import Any
 
-from riemspd.backends.cpu.blocks import jit, keep_apart
-from riemspd.backends.cpu.dense import dot_rows
-from riemspd.backends.cpu.lanes import copysign, epsilon, full, some, sqrt, tiny, where
+from riemspd.backends.cpu.blocks import adjoint, jit, keep_apart
+from riemspd.backends.cpu.dense import HERMITIAN, dot_rows, multiply
+from riemspd.backends.cpu.elementary import (
+    abs2,
+    conj,
+    copysign,
+    epsilon,
+    extent,
+    full,
+    real,
+    some,
+    sqrt,
+    tiny,
+    where,
+)
 
 JACOBI_SWEEPS = 30
 
@@ -12,7 +24,7 @@ JACOBI_SWEEPS = 30
 @jit
 def normalize_row(a: Any, i: int) -> Any:
     """Give row i unit length, and return the length it had."""
-    length = sqrt(dot_rows(a, i, i))
+    length = sqrt(real(dot_rows(a, i, i)))
     inverse = 1 / length
     for k in range(a.columns):
         a[i, k] *= inverse
@@ -44,13 +56,35 @@ def gram_schmidt(a: Any, work: Any) -> Any:
 
 @jit
 def _turn(a: Any, i: int, j: int, cosine: Any, sine: Any) -> None:
+    keep_apart()
     for k in range(a.columns):
         x, y = a[i, k], a[j, k]
-        a[i, k], a[j, k] = cosine * x - sine * y, sine * x + cosine * y
+        a[i, k], a[j, k] = cosine * x - sine * y, conj(sine) * x + cosine * y
 
 
 @jit
-def jacobi(a: Any, companion: Any, squares: Any) -> Any:
+def _orthogonalize(a: Any, companion: Any, i: int, j: int, tolerance: Any) -> Any:
+    """Rotate two rows of both blocks so that a's are orthogonal. Return the lanes that were not."""
+    keep_apart()
+    overlap = first = second = full(a, 0)
+    for k in range(a.columns):
+        overlap += a[i, k] * conj(a[j, k])
+        first, second = first + abs2(a[i, k]), second + abs2(a[j, k])
+    skewed = extent(overlap) > tolerance * sqrt(first) * sqrt(second)
+    if some(skewed):
+        phase = overlap / extent(overlap)
+        phase = phase / sqrt(abs2(phase))
+        ratio = (second - first) / (2 * real(overlap * conj(phase)))
+        tangent = where(skewed, 1 / (ratio + copysign(sqrt(1 + ratio * ratio), ratio)), 0)
+        cosine = 1 / sqrt(1 + tangent * tangent)
+        sine = where(skewed, cosine * tangent * phase, 0)
+        _turn(a, i, j, cosine, sine)
+        _turn(companion, i, j, cosine, sine)
+    return skewed
+
+
+@jit
+def jacobi(a: Any, companion: Any, lengths: Any, gram: Any) -> Any:
     """Rotate pairs of rows, of both blocks alike, until a's are orthogonal.
 
     Returns the lanes that converged.
@@ -60,21 +94,13 @@ def jacobi(a: Any, companion: Any, squares: Any) -> Any:
     unsettled = full(a, 0) > 0
     for _ in range(JACOBI_SWEEPS):
         unsettled = full(a, 0) > 0
-        for i in range(a.rows):
-            squares[i] = dot_rows(a, i, i)
-        for j in range(1, a.rows):
+        # One product finds the few pairs that need a look, faster than a dot for each.
+        multiply(a, adjoint(a), gram, HERMITIAN)
+        for j in range(a.rows):
+            lengths[j] = sqrt(real(gram[j, j]))
             for i in range(j):
-                overlap = dot_rows(a, i, j)
-                skewed = abs(overlap) > tolerance * sqrt(squares[i]) * sqrt(squares[j])
-                if some(skewed):
-                    unsettled |= skewed
-                    ratio = (squares[j] - squares[i]) / (2 * overlap)
-                    tangent = 1 / (ratio + copysign(sqrt(1 + ratio * ratio), ratio))
-                    tangent = where(skewed, tangent, 0)
-                    cosine = 1 / sqrt(1 + tangent * tangent)
-                    _turn(a, i, j, cosine, cosine * tangent)
-                    _turn(companion, i, j, cosine, cosine * tangent)
-                    squares[i], squares[j] = dot_rows(a, i, i), dot_rows(a, j, j)
+                if some(extent(gram[j, i]) > tolerance * lengths[i] * lengths[j]):
+                    unsettled |= _orthogonalize(a, companion, i, j, tolerance)
         if not some(unsettled):
             break
     return ~unsettled

@@ -1,34 +1,52 @@
 """The kernels. Each thread runs one, and claims blocks of the batch until none is left.
 
-A docstring lists the operands in order. The last one always flags the items that failed.
+A docstring lists the operands in order. Eigenvalues, weights and the like are real whatever the
+job's dtype is.
 """
 
 from typing import Any
 
 from riemspd.backends.cpu import dense, eigen, layout, orthogonal, triangular
-from riemspd.backends.cpu.blocks import jit, transpose
-from riemspd.backends.cpu.dense import GENERAL, LOWER, SYMMETRIC, UPPER, multiply
+from riemspd.backends.cpu.blocks import adjoint, jit, transpose
+from riemspd.backends.cpu.dense import GENERAL, HERMITIAN, LOWER, UPPER, multiply
+from riemspd.backends.cpu.elementary import (
+    abs2,
+    conj,
+    copysign,
+    epsilon,
+    full,
+    log_slope,
+    log_sum,
+    some,
+    sqrt,
+    tiny,
+    where,
+)
 from riemspd.backends.cpu.jobs import (
     Job,
     block_for,
     claim,
     finish,
     load,
-    precision,
     read,
+    reals,
     refresh,
     scratch,
     store,
     wanted,
 )
-from riemspd.backends.cpu.lanes import epsilon, full, some, sqrt, tiny, where
 from riemspd.backends.tolerances import CLOSE
+
+
+@jit
+def _eigen_work(job: Job, n: int) -> Any:
+    return scratch(job, eigen.WORK_ROWS, max(n, eigen.BATCH))
 
 
 def eigh(job: Job) -> None:
     """X → eigenvalues, eigenvectors as rows. The option sorts them."""
-    a, d = block_for(job, 0), block_for(job, 1)
-    work, flags = scratch(job, eigen.WORK_ROWS, a.rows), scratch(job, 1, 1)
+    a, d = block_for(job, 0), block_for(reals(job), 1)
+    work = _eigen_work(job, a.rows)
     first = claim(job)
     while first >= 0:
         load(job, 0, first, a)
@@ -38,109 +56,105 @@ def eigh(job: Job) -> None:
             eigen.sort(d, a, wanted(job, 2))
         store(job, 1, first, d)
         store(job, 2, first, a)
-        first = finish(job, 3, first, flags, sound)
+        first = finish(job, first, sound)
 
 
 def cholesky(job: Job) -> None:
-    """X, a shift s → the factor L of X - sI, and its inverse. The option only checks X."""
-    a, flags = block_for(job, 0), scratch(job, 1, 1)
+    """X, a shift s → the factor L of X - sI, and its inverse.
+
+    The options are CHECK_ONLY, and INVERT_ONLY for an X that is a factor already.
+    """
+    a, shift = block_for(job, 0), scratch(reals(job), 1, 1)
     low, inverse = scratch(job, a.rows, a.rows), scratch(job, a.rows, a.rows)
-    first = claim(job)
+    option, first = read(job, layout.OPTION), claim(job)
     while first >= 0:
         load(job, 0, first, a)
-        sound = dense.symmetrize(a)
+        sound = full(a, 1) > 0 if option == layout.INVERT_ONLY else dense.symmetrize(a)
         if wanted(job, 1):
-            load(job, 1, first, flags)
+            load(job, 1, first, shift)
             for i in range(a.rows):
-                a[i, i] -= flags[0]
-        if not read(job, layout.OPTION):
-            sound &= triangular.factorize(a, low, inverse, precision(job))
+                a[i, i] -= shift[0]
+        if not option:
+            sound &= triangular.factorize(a, low, inverse)
         store(job, 2, first, low)
         if wanted(job, 3):
-            triangular.invert(low, inverse)
+            triangular.invert(a if option == layout.INVERT_ONLY else low, inverse)
             store(job, 3, first, inverse)
-        first = finish(job, 4, first, flags, sound)
+        first = finish(job, first, sound)
 
 
 def product(job: Job) -> None:
-    """A, B, C → AB, or with C the gradient of BᵀAB in B: 2 sym(A) B sym(C)."""
+    """A, B, C → AB, or with C the gradient of BᴴAB in B: 2 sym(A) B sym(C)."""
     a, b, c, out = block_for(job, 0), block_for(job, 1), block_for(job, 2), block_for(job, 3)
-    partial, flags = scratch(job, a.rows, b.columns), scratch(job, 1, 1)
+    partial = scratch(job, a.rows, b.columns)
     first = claim(job)
     while first >= 0:
         refresh(job, 0, first, a)
         refresh(job, 1, first, b)
         if wanted(job, 2):
-            refresh(job, 2, first, c)
+            load(job, 2, first, c)
             dense.symmetrize(a)
             dense.symmetrize(c)
+            dense.rescale(c, full(a, 2), False)
             multiply(a, b, partial, GENERAL)
             multiply(partial, c, out, GENERAL)
-            dense.rescale(out, full(a, 2))
         else:
             multiply(a, b, out, GENERAL)
         store(job, 3, first, out)
-        first = finish(job, 4, first, flags, full(a, 1) > 0)
+        first = finish(job, first, full(a, 1) > 0)
 
 
 def congruence(job: Job) -> None:
-    """W, X → WᵀXW. The option checks X."""
+    """W, X → WᴴXW. It checks X."""
     w, x, out = block_for(job, 0), block_for(job, 1), block_for(job, 2)
-    partial, flags = scratch(job, w.columns, w.rows), scratch(job, 1, 1)
+    partial = scratch(job, w.columns, w.rows)
     first = claim(job)
     while first >= 0:
         refresh(job, 0, first, w)
         load(job, 1, first, x)
-        sound = dense.symmetrize(x) | (full(x, read(job, layout.OPTION)) <= 0)
-        multiply(transpose(w), transpose(x), partial, GENERAL)
-        multiply(partial, w, out, SYMMETRIC)
+        sound = dense.symmetrize(x)
+        multiply(adjoint(w), adjoint(x), partial, GENERAL)
+        multiply(partial, w, out, HERMITIAN)
         store(job, 2, first, out)
-        first = finish(job, 3, first, flags, sound)
+        first = finish(job, first, sound)
 
 
 def weigh(job: Job) -> None:
-    """U, X, K → U (K ∘ UᵀXU) Uᵀ.
+    """U, X, K → U (K ∘ UᴴXU) Uᴴ.
 
-    With the option, K has two rows, of eigenvalues and their logarithms, and stands for the
-    divided differences of the logarithm.
+    With the option, K is one row of eigenvalues, and stands for the divided differences of their
+    logarithms.
     """
-    u, x, weights = block_for(job, 0), block_for(job, 1), block_for(job, 2)
+    u, x, weights = block_for(job, 0), block_for(job, 1), block_for(reals(job), 2)
     partial, inner = scratch(job, u.rows, u.rows), scratch(job, u.rows, u.rows)
-    flags, logarithm = scratch(job, 1, 1), read(job, layout.OPTION)
+    logs, logarithm = scratch(reals(job), 1, u.rows), read(job, layout.OPTION)
     first = claim(job)
     while first >= 0:
         refresh(job, 0, first, u)
         load(job, 1, first, x)
         refresh(job, 2, first, weights)
         dense.symmetrize(x)
-        multiply(transpose(u), transpose(x), partial, GENERAL)
-        multiply(partial, u, inner, SYMMETRIC)
+        multiply(adjoint(u), adjoint(x), partial, GENERAL)
+        multiply(partial, u, inner, HERMITIAN)
         for i in range(u.rows):
+            if logarithm:
+                logs[i] = log_sum(full(u, 0), weights[i] / weights[0])
             for j in range(i + 1):
-                weight = _log_slope(weights, i, j, precision(job)) if logarithm else weights[i, j]
-                inner[i, j] = inner[j, i] = weight * inner[i, j]
-        multiply(u, transpose(inner), partial, GENERAL)
-        multiply(partial, transpose(u), inner, SYMMETRIC)
+                if logarithm:
+                    entry = inner[i, j] * log_slope(weights[i], weights[j], logs[i] - logs[j])
+                else:
+                    entry = inner[i, j] * weights[i, j]
+                inner[i, j], inner[j, i] = entry, conj(entry)
+        multiply(u, adjoint(inner), partial, GENERAL)
+        multiply(partial, adjoint(u), inner, HERMITIAN)
         store(job, 3, first, inner)
-        first = finish(job, 4, first, flags, full(u, 1) > 0)
-
-
-@jit
-def _log_slope(table: Any, i: int, j: int, eps: float) -> Any:
-    """(log a - log b)/(a - b), with the series of 2 atanh((a - b)/(a + b)) where that cancels."""
-    gap, total = table[0, i] - table[0, j], table[0, i] + table[0, j]
-    near = abs(gap) <= 0.25 * total
-    inverse = 1 / where(near, total, gap)
-    square, series = (gap * inverse) * (gap * inverse), full(gap, 0)
-    for k in range(5 if eps > 1e-10 else 12, -1, -1):
-        series = series * square + 2 / (2 * k + 1)
-    return where(near, series, table[1, i] - table[1, j]) * inverse
+        first = finish(job, first, full(u, 1) > 0)
 
 
 def compose(job: Job) -> None:
-    """U, d → U diag(d) Uᵀ."""
-    u, d, out = block_for(job, 0), block_for(job, 1), block_for(job, 2)
-    scaled, flags = scratch(job, u.rows, u.columns), scratch(job, 1, 1)
+    """U, d → U diag(d) Uᴴ."""
+    u, d, out = block_for(job, 0), block_for(reals(job), 1), block_for(job, 2)
+    scaled = scratch(job, u.rows, u.columns)
     first = claim(job)
     while first >= 0:
         load(job, 0, first, u)
@@ -148,84 +162,94 @@ def compose(job: Job) -> None:
         for i in range(u.rows):
             for j in range(u.columns):
                 scaled[i, j] = u[i, j] * d[j]
-        multiply(scaled, transpose(u), out, SYMMETRIC)
+        multiply(scaled, adjoint(u), out, HERMITIAN)
         store(job, 2, first, out)
-        first = finish(job, 3, first, flags, full(u, 1) > 0)
+        first = finish(job, first, full(u, 1) > 0)
 
 
 @jit
-def _distance_from_identity(m: Any) -> Any:
-    total = full(m, 0)
+def _near_identity(m: Any) -> Any:
+    """The lanes where a lower triangular m is CLOSE to the identity."""
+    square = full(m, 0)
     for i in range(m.rows):
+        square += abs2(m[i, i] - 1)
+    for i in range(m.rows if some(square <= CLOSE**2) else 0):
         for j in range(i):
-            total += m[i, j] * m[i, j]
-        total += (m[i, i] - 1) * (m[i, i] - 1)
-    return sqrt(total)
+            square += abs2(m[i, j])
+    return square <= CLOSE**2
 
 
 def pencil(job: Job) -> None:
-    """A, B → t, a gain g, eigenvectors as rows, of C = L⁻¹BL⁻ᵀ for A = LLᵀ.
+    """A, B → the logarithms of the eigenvalues of C = L⁻¹BL⁻ᴴ for A = LLᴴ, eigenvectors as rows.
 
-    The logarithms of its eigenvalues are sign(t) log1p|t| + 2 log g. They come from
-    (C/g² - g²C⁻¹)/2, the sinh of log C - 2 log g, whose norm is only the root of
+    It decomposes (C/g² - g²C⁻¹)/2, the sinh of log C - 2 log g, whose norm is only the root of
     C's condition number, so the result is as accurate as from singular values. For a close pair
     it decomposes C - I, formed from B - A without cancellation.
     """
-    a, b, d, gain = block_for(job, 0), block_for(job, 1), block_for(job, 2), scratch(job, 1, 1)
-    n = a.rows
-    low, m, inverse = scratch(job, n, n), scratch(job, n, n), scratch(job, n, n)
-    work = scratch(job, eigen.WORK_ROWS, n)
+    a, b, d = block_for(job, 0), block_for(job, 1), block_for(reals(job), 2)
+    n, work = a.rows, _eigen_work(job, a.rows)
+    low, m, inverse, c = (
+        scratch(job, n, n), scratch(job, n, n), scratch(job, n, n), scratch(job, n, n)
+    )  # fmt: skip
+    definite = full(a, 1) > 0
     first = claim(job)
     while first >= 0:
-        load(job, 0, first, a)
+        if refresh(job, 0, first, a):
+            definite = dense.symmetrize(a) & triangular.factorize(a, low, inverse)
         load(job, 1, first, b)
-        sound = dense.symmetrize(a) & dense.symmetrize(b)
-        sound &= triangular.factorize(a, low, inverse, precision(job))
-        sound &= triangular.factorize(b, m, inverse, precision(job))
+        sound = definite & dense.symmetrize(b) & triangular.factorize(b, m, inverse)
         triangular.substitute(low, m, True)
-        close = _distance_from_identity(m) <= CLOSE
+        close, gain = _near_identity(m), full(a, 1)
         if some(close):
             for i in range(n):
                 for j in range(n):
-                    b[i, j] -= a[i, j]
-            triangular.substitute(low, b, False)
-            triangular.substitute(low, transpose(b), False)
-        if some(~close):
-            triangular.invert(m, inverse)
-            gain[0] = sqrt(dense.magnitude(m)) / sqrt(dense.magnitude(inverse))
-            dense.rescale(m, 1 / gain[0])
-            dense.rescale(inverse, gain[0])
-            multiply(m, transpose(m), a, LOWER)
-            multiply(transpose(inverse), inverse, low, UPPER)
+                    c[i, j] = b[i, j] - a[i, j]
+            triangular.substitute(low, c, False)
             for i in range(n):
                 for j in range(i + 1):
-                    b[i, j] = b[j, i] = where(close, b[i, j], 0.5 * (a[i, j] - low[i, j]))
-        gain[0] = where(close, 1, gain[0])
-        sound &= eigen.diagonalize(b, d, work, wanted(job, 4))
+                    c[i, j], c[j, i] = conj(c[j, i]), conj(c[i, j])
+            triangular.substitute(low, c, False)
+        if some(~close):
+            size = dense.magnitude(m, True)
+            dense.rescale(m, 1 / size, True)
+            triangular.invert(m, inverse)
+            spread = dense.magnitude(inverse, True)
+            gain = where(close, 1, size / sqrt(spread))
+            multiply(m, adjoint(m), b, LOWER)
+            multiply(adjoint(inverse), inverse, m, UPPER)
+            up, down = 0.5 * spread, 0.5 / spread
+            for i in range(n):
+                for j in range(i + 1):
+                    b[i, j] = up * b[i, j] - down * m[i, j]
+        for i in range(n if some(close) else 0):
+            for j in range(i + 1):
+                b[i, j] = where(close, c[i, j], b[i, j])
+        sound &= eigen.diagonalize(b, d, work, wanted(job, 3))
+        offset = 2 * log_sum(full(a, 0), gain)
         for i in range(n):
             s = d[i]
-            far = s + s * abs(s) / (1 + sqrt(1 + s * s))
-            d[i] = where(close, where(s > 0, s, s / (1 + s)), far)
+            excess = where(close, s, abs(s) + s * s / (1 + sqrt(1 + s * s)))  # for asinh|s|
+            d[i] = copysign(log_sum(full(a, 1), excess), s) + offset
         store(job, 2, first, d)
-        store(job, 3, first, gain)
-        store(job, 4, first, b)
-        first = finish(job, 5, first, gain, sound)
+        store(job, 3, first, b)
+        first = finish(job, first, sound)
 
 
 def svd(job: Job) -> None:
     """X → left singular vectors as rows, singular values, right singular vectors as rows."""
-    x, left, d, right = block_for(job, 0), block_for(job, 1), block_for(job, 2), block_for(job, 3)
-    work, flags = scratch(job, eigen.WORK_ROWS, x.columns), scratch(job, 1, 1)
+    x, left, right = block_for(job, 0), block_for(job, 1), block_for(job, 3)
+    d, work = block_for(reals(job), 2), _eigen_work(job, x.columns)
+    gram = scratch(job, x.columns, x.columns)
     first = claim(job)
     while first >= 0:
         load(job, 0, first, x)
-        scale = dense.magnitude(x)
-        dense.rescale(x, 1 / scale)
-        # XᵀX squares the condition number, so its eigenvectors are only a start for Jacobi.
-        multiply(transpose(x), x, right, SYMMETRIC)
+        scale = dense.magnitude(x, False)
+        dense.rescale(x, 1 / scale, False)
+        # XᴴX squares the condition number, so its eigenvectors are only a start for Jacobi.
+        multiply(adjoint(x), x, right, HERMITIAN)
         sound = eigen.diagonalize(right, d, work, True)
         multiply(right, transpose(x), left, GENERAL)
-        sound &= orthogonal.jacobi(left, right, d)
+        sound &= orthogonal.jacobi(left, right, d, gram)
         for i in range(left.rows):
             length = orthogonal.normalize_row(left, i)
             sound &= length > sqrt(tiny(x) / epsilon(x))
@@ -233,16 +257,16 @@ def svd(job: Job) -> None:
         store(job, 1, first, left)
         store(job, 2, first, d)
         store(job, 3, first, right)
-        first = finish(job, 4, first, flags, sound)
+        first = finish(job, first, sound)
 
 
 def orthonormalize(job: Job) -> None:
     """X → the Q of X = QR, where R has a positive diagonal."""
     x = block_for(job, 0)
-    work, flags = scratch(job, 1, x.columns), scratch(job, 1, 1)
+    work = scratch(job, 1, x.columns)
     first = claim(job)
     while first >= 0:
         load(job, 0, first, x)
         sound = orthogonal.gram_schmidt(transpose(x), work)
         store(job, 1, first, x)
-        first = finish(job, 2, first, flags, sound)
+        first = finish(job, first, sound)
