@@ -11,16 +11,19 @@ import torch
 
 from benchmarks import oracle
 from benchmarks.oracle import Matrix, relative_error, rotated, rounded, spread
-from riemspd import SPD, linalg
+from riemspd import SPD, deferred_checks, linalg
 from riemspd.backends import plain
 from riemspd.backends.triton import backend
+from tests.device_support import Counts
 from tests.geometry_support import assert_near, each_dtype, eps, gradient, points, sym
+from tests.habits_support import MODELS, each
 from tests.linalg import test_kernels as kernels
 from tests.linalg.test_graded import graded
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
 PRIMITIVES = "eigh cholesky invert below pencil svd orthonormalize compose weigh log_differential"
+ON_TORCH = {name: getattr(plain, name) for name in PRIMITIVES.split()}
 
 pytestmark = [
     pytest.mark.skipif(not (INTERPRETED or torch.cuda.is_available()), reason="needs a GPU"),
@@ -36,7 +39,7 @@ larger = [pytest.param(n, marks=[pytest.mark.slow] if INTERPRETED else []) for n
 def on_triton_alone():
     unused = mock.Mock(side_effect=AssertionError("A primitive went to torch."))
     with (
-        mock.patch.multiple(plain, **dict.fromkeys(PRIMITIVES.split(), unused)),
+        mock.patch.multiple(plain, **dict.fromkeys(ON_TORCH, unused)),
         linalg.use_backend("triton"),
         torch.device(DEVICE),
     ):
@@ -202,3 +205,16 @@ def test_known_factors_give_the_same_pencil():
 
 def test_operands_broadcast():
     kernels.assert_airm(points(2, 1, n=2), points(3, n=2))
+
+
+@each(MODELS, quick=["SPDNet"] if INTERPRETED else None)
+def test_a_deferred_step_needs_no_decomposition_from_torch(example):
+    placement = {"dtype": torch.float64, "device": DEVICE}
+    with mock.patch.multiple(plain, **ON_TORCH), linalg.use_backend("torch"):
+        found, expected = (example.build().to(**placement) for _ in range(2))
+        example.train(expected, [0], **placement)
+    with Counts() as counts, deferred_checks():
+        example.train(found, [0], **placement)
+    assert not counts.decomposed
+    for weight, other in zip(found.parameters(), expected.parameters(), strict=True):
+        torch.testing.assert_close((weight, weight.grad), (other, other.grad))
