@@ -42,7 +42,7 @@ def test_every_kernel_compiles(call, n, dtype, sm):
     kernel = compiled(call, n, dtype, sm)
     # The interpreter is exact where these instructions are not.
     assert [op for op in ("tf32", "div.full", "lg2.approx") if op in kernel.asm["ptx"]] == []
-    assert kernel.metadata.shared <= 64 * 1024
+    assert kernel.metadata.shared <= 99 * 1024  # what every GPU from sm_80 on has
     assert resources(kernel)[1] <= (0 if n < 64 else 2048)
 
 

@@ -113,4 +113,4 @@ def sym(a: tl.tensor) -> tl.tensor:
 def symmetrize(a: tl.tensor) -> tuple:
     """The symmetric part, and whether the matrix was finite and symmetric."""
     gap = tl.abs(a - tl.trans(a))
-    return sym(a), every((gap <= ASYMMETRY * tl.max(tl.abs(a))) & (gap < INFINITY))
+    return sym(a), every((gap <= tl.max(tl.abs(a)) * ASYMMETRY) & (gap < INFINITY))
