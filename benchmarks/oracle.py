@@ -1,7 +1,8 @@
 """Matrix functions, distances and their gradients in 80-digit arithmetic, and inputs to try.
 
 Nothing here comes from riemspd. The formulas are the naive ones, which 80 digits can afford, and
-they start from the stored, rounded entries of a tensor. Matrices are NumPy arrays of ``mpf``.
+they start from the stored, rounded entries of a tensor. Matrices are NumPy arrays of ``mpf``,
+or of ``mpc`` if they are Hermitian.
 """
 
 from functools import cached_property
@@ -15,14 +16,27 @@ mp.dps = 80
 TIE = mp.mpf(10) ** -40  # relative gap below which a divided difference is a derivative
 
 
+def widened(x):
+    """A tensor in double precision."""
+    return x.detach().to(torch.promote_types(x.dtype, torch.float64))
+
+
 def exact(x):
     """The entries of a tensor, without rounding."""
-    return np.frompyfunc(mp.mpf, 1, 1)(x.detach().double().numpy().astype(object))
+    return np.frompyfunc(mp.convert, 1, 1)(widened(x).numpy(force=True).astype(object))
 
 
 def rounded(x):
-    """A number or matrix as a float64 tensor."""
-    return torch.from_numpy(np.array(x, dtype=np.float64))
+    """A number or matrix as a tensor of double precision."""
+    return torch.from_numpy(np.array(x, dtype=np.complex128 if _complex(x) else np.float64))
+
+
+def _complex(x):
+    return any(isinstance(entry, mp.mpc) for entry in np.ravel(x))
+
+
+def _squared_norm(x):
+    return (abs(x) ** 2).sum()
 
 
 def _array(matrix):
@@ -30,18 +44,19 @@ def _array(matrix):
 
 
 def _sym(x):
-    return (x + x.T) / 2
+    return (x + x.conj().T) / 2
 
 
 class Matrix:
-    """A symmetric matrix that remembers its decompositions."""
+    """A symmetric or Hermitian matrix that remembers its decompositions."""
 
     def __init__(self, entries):
         self.entries = exact(entries) if isinstance(entries, torch.Tensor) else entries
 
     @cached_property
     def spectrum(self):
-        values, vectors = mp.eigsy(mp.matrix(self.entries.tolist()))
+        solve = mp.eighe if _complex(self.entries) else mp.eigsy
+        values, vectors = solve(mp.matrix(_sym(self.entries).tolist()))
         return _array(values)[:, 0], _array(vectors)
 
     @cached_property
@@ -59,7 +74,7 @@ class Matrix:
 
     def map(self, f):
         values, vectors = self.spectrum
-        return (vectors * [f(value) for value in values]) @ vectors.T
+        return (vectors * [f(value) for value in values]) @ vectors.conj().T
 
 
 class Spectral:
@@ -83,7 +98,7 @@ class Spectral:
             ]
             for a, fa in zip(values, images, strict=True)
         ]
-        return vectors @ (slopes * (vectors.T @ _sym(weights) @ vectors)) @ vectors.T
+        return vectors @ (slopes * (vectors.conj().T @ _sym(weights) @ vectors)) @ vectors.conj().T
 
 
 class Eigenvalues:
@@ -93,7 +108,7 @@ class Eigenvalues:
         return x.spectrum[0]
 
     def gradient(self, x, weights):
-        return (x.spectrum[1] * weights) @ x.spectrum[1].T
+        return (x.spectrum[1] * weights) @ x.spectrum[1].conj().T
 
 
 class Cholesky:
@@ -101,9 +116,9 @@ class Cholesky:
         return x.low
 
     def gradient(self, x, weights):
-        inner = x.low.T @ weights
+        inner = x.low.conj().T @ weights
         inner = np.tril(inner) - np.diag(inner.diagonal()) / 2
-        return _sym(x.whitener.T @ inner @ x.whitener)
+        return _sym(x.whitener.conj().T @ inner @ x.whitener)
 
 
 class LogCholesky(Cholesky):
@@ -124,21 +139,22 @@ def flat(chart):
 
     def squared_distance(x, y):
         gap = chart(x) - chart(y)
-        return (gap * gap).sum(), 2 * chart.gradient(x, gap)
+        return _squared_norm(gap), 2 * chart.gradient(x, gap)
 
     return squared_distance
 
 
 def affine_invariant(x, y):
-    whitened = Matrix(x.whitener @ y.entries @ x.whitener.T)
+    whitened = Matrix(x.whitener @ y.entries @ x.whitener.conj().T)
     log = whitened.map(mp.log)
-    return (log * log).sum(), -2 * x.whitener.T @ log @ x.whitener
+    return _squared_norm(log), -2 * x.whitener.conj().T @ log @ x.whitener
 
 
 def bures_wasserstein(x, y):
-    root = Matrix(x.low.T @ y.entries @ x.low).map(mp.sqrt)
+    root = Matrix(x.low.conj().T @ y.entries @ x.low).map(mp.sqrt)
     identity = np.eye(len(root), dtype=object)
-    return (x.entries + y.entries - 2 * root).trace(), identity - x.whitener.T @ root @ x.whitener
+    squared = (x.entries + y.entries - 2 * root).trace().real
+    return squared, identity - x.whitener.conj().T @ root @ x.whitener
 
 
 FUNCTIONS = {
@@ -167,13 +183,13 @@ def distance(metric, x, y):
     return rounded(mp.sqrt(squared)), rounded(gradient / (2 * mp.sqrt(squared)))
 
 
-def rotated(values, generator=None):
-    """Float64 matrices with eigenvalues ``(..., n)`` and random eigenvectors."""
+def rotated(values, generator=None, dtype=torch.float64):
+    """Real or complex matrices with eigenvalues ``(..., n)`` and random eigenvectors."""
     values = torch.as_tensor(values, dtype=torch.float64)
     shape = (*values.shape, values.shape[-1])
-    q = torch.linalg.qr(torch.randn(shape, dtype=torch.float64, generator=generator)).Q
-    x = (q * values[..., None, :]) @ q.mT
-    return (x + x.mT) / 2
+    q = torch.linalg.qr(torch.randn(shape, dtype=dtype, generator=generator)).Q
+    x = (q * values[..., None, :]) @ q.mH
+    return (x + x.mH) / 2
 
 
 def spread(n, condition):
@@ -188,9 +204,9 @@ def clusters(n, condition):
 
 def neighbour(x, gap, generator=None):
     """A matrix at an affine-invariant distance of about ``gap`` from x, in its dtype."""
-    n, low = x.shape[-1], torch.linalg.cholesky(x.double())
-    step = low @ rotated(torch.linspace(-1, 2, n) * gap / n**0.5, generator) @ low.mT
-    return (x.double() + (step + step.mT) / 2).to(x.dtype)
+    n, low = x.shape[-1], torch.linalg.cholesky(widened(x))
+    step = low @ rotated(torch.linspace(-1, 2, n) * gap / n**0.5, generator, low.dtype) @ low.mH
+    return (widened(x) + (step + step.mH) / 2).to(x.dtype)
 
 
 SINGULAR = (
@@ -218,5 +234,5 @@ def singular_covariances(kind, count, n, dtype, samples=250):
 
 def relative_error(found, expected, floor=0.0):
     """In the Frobenius norm, relative to at least ``floor``. It is infinite for NaN."""
-    error = (found.detach().double() - expected).norm() / max(expected.norm().item(), floor)
+    error = (widened(found) - expected).norm() / max(expected.norm().item(), floor)
     return error.nan_to_num(nan=torch.inf, posinf=torch.inf).item()

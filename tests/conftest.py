@@ -1,9 +1,12 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from riemspd import linalg
 
 DATA = Path(os.environ.get("RIEMSPD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 EXAMPLES = 10
@@ -19,12 +22,20 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--backend", help="run every test under linalg.use_backend with this name")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def backend(request):
+    name = request.config.getoption("--backend")
+    with linalg.use_backend(name) if name else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -64,13 +64,11 @@ def below(x: Tensor, floor: Tensor) -> Tensor:
 
 
 def pencil(
-    x: Tensor, y: Tensor, vectors: bool, low: Tensor | None = None
+    x: Tensor, y: Tensor, vectors: bool, low: Tensor | None = None, other: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """Decomposes (C/g² - g²C⁻¹)/2, whose norm is only the root of C's condition number."""
-    other, failed = cholesky(y, False)
-    if low is None:
-        low, failed_too = cholesky(x, False)
-        failed = failed | failed_too
+    low, failed = cholesky(x, False) if low is None else (low, False)
+    other, failed_too = cholesky(y, False) if other is None else (other, False)
     m = _solve(low, other)
     close = torch.linalg.matrix_norm(m - identity_like(m), keepdim=True) <= CLOSE
     inverse = invert(m)
@@ -85,7 +83,7 @@ def pencil(
     logs = values.asinh().add(gain[..., 0].log(), alpha=2)
     if any_close:
         logs = torch.where(close[..., 0], values.log1p(), logs)
-    return logs, basis, failed | unresolved
+    return logs, basis, unresolved | failed | failed_too
 
 
 def svd(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

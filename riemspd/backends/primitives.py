@@ -41,11 +41,12 @@ def below(x: Tensor, floor: Tensor) -> Tensor:
 @on_capable_device
 @primitive
 def pencil(
-    x: Tensor, y: Tensor, vectors: bool, low: Tensor | None = None
+    x: Tensor, y: Tensor, vectors: bool, low: Tensor | None = None, other: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The logarithms of the eigenvalues of C = L⁻¹YL⁻ᴴ for X = LLᴴ, its vectors, and ``failed``.
 
-    ``low`` is L, if the caller has it. The result keeps its relative accuracy for close pairs.
+    ``low`` is L and ``other`` the factor of Y, if the caller has them. The result keeps its
+    relative accuracy for close pairs.
     """
 
 

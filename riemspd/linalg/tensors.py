@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from riemspd import _torch, checks
-from riemspd.linalg.memory import rearranged
+from riemspd.linalg.memory import rearranged, with_factors_of
 
 TensorLike = Tensor | ArrayLike
 P = ParamSpec("P")
@@ -123,11 +123,13 @@ def replace_where(
         return value
     if _torch.transformed() or not checks.can_look(mask):
         return torch.where(mask[..., None, None], function(*inputs), value)
-    inputs = tuple(
-        x if x.shape[:-2] == mask.shape else rearranged(x, lambda t: t.expand(*mask.shape, -1, -1))
-        for x in inputs
-    )
     if not checks.maybe(~mask):
-        return function(*inputs)
+        return function(*inputs).expand_as(value).contiguous()
     index = tuple(map(torch.from_numpy, mask.numpy().nonzero()))
-    return value.index_put(index, function(*(rearranged(x, lambda t: t[index]) for x in inputs)))
+
+    def chosen(x: Tensor) -> Tensor:
+        if x.shape[:-2].numel() == 1:  # shared by all, and so are its factors
+            return with_factors_of(x, x.reshape(x.shape[-2:]))
+        return rearranged(x, lambda t: t.expand(*mask.shape, -1, -1)[index])
+
+    return value.index_put(index, function(*map(chosen, inputs)))

@@ -166,7 +166,16 @@ class Manifold(Points):
         >>> SPD().median([[[1.0]], [[2.0]], [[1e6]]])
         tensor([[2.0000]], dtype=torch.float64)
         """
-        return self._call(lambda x: self.metric.median(*weighted_stack(x, weights, dim)), x=x)
+
+        def median(x: Tensor) -> Tensor:
+            x, shares = weighted_stack(x, weights, dim)
+            if x.shape[-3] > 2:
+                return self.metric.median(x, shares)
+            # It is the heavier of two points. In a tie, all of the geodesic would do.
+            heaviest = (shares == shares.amax(-1, keepdim=True)).to(shares)
+            return self.metric.mean(x, heaviest / heaviest.sum(-1, keepdim=True), None)
+
+        return self._call(median, x=x)
 
     @__scaling__(ScalingInfo(2))
     def variance(self, x: TensorLike, weights: TensorLike | None = None, dim: int = 0) -> Tensor:

@@ -6,9 +6,15 @@ import torch
 from torch import Tensor
 
 from riemspd import checks, linalg
+from riemspd.linalg.calculus.scalar import Floored
 from riemspd.stats import pairwise
-from riemspd.stats.mean import Slope, frechet_mean
+from riemspd.stats.descent import Slope
+from riemspd.stats.mean import frechet_mean
 from riemspd.stats.median import geometric_median
+
+
+def _raised(x: Tensor) -> Tensor:
+    return linalg.decompose(x, positive=False).apply(Floored(0.0))
 
 
 class Metric(linalg.Describable, ABC):
@@ -72,8 +78,9 @@ class Metric(linalg.Describable, ABC):
         failed = linalg.indefinite(x)
         if not checks.maybe(failed):
             return x
-        linalg.check_symmetric(x)
-        return linalg.replace_where(x, failed, lambda x: linalg.rectify(x, 0.0), x)
+        linalg.refuse_matrices(x, ~(linalg.magnitude(x)[..., 0, 0] > 0), positive=True)
+        with checks.explaining(lambda error: linalg.first_fault(x, positive=False) or error):
+            return linalg.replace_where(x, failed, _raised, x)
 
     def tangent(self, x: Tensor, u: Tensor) -> Tensor:
         """The tangent vector at x nearest to any matrix u."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.stats.mean import Slope, frechet_mean
+from riemspd.stats.descent import Slope
+from riemspd.stats.mean import frechet_mean
 
 
 class Space(Protocol):
@@ -18,6 +19,8 @@ class Space(Protocol):
     def steps_to(self, centre: Tensor, x: Tensor) -> Tensor: ...
 
     def advance(self, centre: Tensor, step: Tensor) -> Tensor: ...
+
+    def project(self, x: Tensor) -> Tensor: ...
 
     def size(self, x: Tensor) -> Tensor | float: ...
 
@@ -34,8 +37,11 @@ class Euclidean(linalg.Describable):
     def advance(self, centre: Tensor, step: Tensor) -> Tensor:
         return centre + step
 
+    def project(self, x: Tensor) -> Tensor:
+        return x
+
     def size(self, x: Tensor) -> Tensor:
-        return _length(x.detach())
+        return _length(x.detach()) / 16  # differences carry no more than the rounding of x
 
 
 def geometric_median(space: Space, x: Tensor, weights: Tensor) -> Tensor:
@@ -60,7 +66,7 @@ class _Weiszfeld(linalg.Describable):
         return self.space.average(x, weights)
 
     def advance(self, centre: Tensor, step: Tensor) -> Tensor:
-        return self.space.advance(centre, step)
+        return self.space.project(self.space.advance(centre, step))  # a bold step may overshoot
 
     def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:
         towards, size = self.space.steps_to(centre, x), self.space.size(centre)
@@ -83,7 +89,7 @@ class _Weiszfeld(linalg.Describable):
         tiny, reach = torch.finfo(distances.dtype).tiny, reach.detach()
         longest = (reach / _length(direction.detach()).clamp(min=tiny)).clamp(1, 2.0**20)
         cost = (weights * distances).detach().sum(-1)[..., None, None]
-        return Slope(direction, (size + reach).clamp(min=tiny), 0.5, longest, cost)
+        return Slope(direction, (size + reach / 16).clamp(min=tiny), 0.5, longest, cost)
 
 
 def _beside_the_nearest(
@@ -92,5 +98,5 @@ def _beside_the_nearest(
     """Which points are, up to rounding, the nearest one that has any weight, ``(..., K)``."""
     position = torch.where(weights > 0, distances, torch.inf).argmin(-1, keepdim=True)
     nearest = towards.take_along_dim(position[..., None, None], -3)
-    noise = 8 * torch.finfo(distances.dtype).eps * (size + _length(nearest[..., 0, :, :]))
+    noise = 32 * torch.finfo(distances.dtype).eps * (size + _length(nearest[..., 0, :, :]))
     return ~(linalg.frobenius(towards - nearest) > noise[..., 0])

@@ -9,19 +9,23 @@ import torch
 from benchmarks import oracle
 from benchmarks.oracle import Matrix, exact, neighbour, relative_error, rotated, spread
 from riemspd import SPD
-from tests.geometry_support import SCALES, copies, each_dtype, each_path, eps, gradient
+from tests.geometry_support import DTYPES, SCALES, copies, each_path, eps, gradient
 
 N = 4
-CONDITIONS = {torch.float32: (10, 1e4, 1e6), torch.float64: (10, 1e6, 1e12)}
+CONDITIONS = {32: (10, 1e4, 1e6), 64: (10, 1e6, 1e12)}
 MANIFOLDS = {name: SPD(name) for name in oracle.METRICS if name != "PEM-"}
 MANIFOLDS["PEM-"] = SPD("PEM", power=-0.5)
 
 
 def shapes(dtype):
     generator = torch.Generator().manual_seed(0)
-    draw = functools.partial(rotated, generator=generator)
-    found = {f"condition {c:g}": draw(spread(N, c).expand(2, N)) for c in CONDITIONS[dtype]}
-    x, identity = draw(spread(N, 10)), torch.eye(N, dtype=torch.float64)
+    wide, conditions = (
+        torch.promote_types(dtype, torch.float64),
+        CONDITIONS[torch.finfo(dtype).bits],
+    )
+    draw = functools.partial(rotated, generator=generator, dtype=wide)
+    found = {f"condition {c:g}": draw(spread(N, c).expand(2, N)) for c in conditions}
+    x, identity = draw(spread(N, 10)), torch.eye(N, dtype=wide)
     # The larger gaps straddle the points where a formula for close pairs takes over.
     for gap in (30 * eps(dtype), eps(dtype) ** 0.5, 0.1, 0.2, 0.7):
         found[f"gap {gap:.2g}"] = x, neighbour(x, gap, generator)
@@ -59,7 +63,11 @@ def answers(metric, dtype):
 
 
 @each_path
-@each_dtype
+@pytest.mark.parametrize(
+    "dtype",
+    [*DTYPES, torch.complex64, pytest.param(torch.complex128, marks=pytest.mark.slow)],
+    ids=str,
+)
 @pytest.mark.parametrize("metric", MANIFOLDS)
 def test_distance_and_gradients(metric, dtype, count):
     M, faults = MANIFOLDS[metric], []
@@ -67,6 +75,7 @@ def test_distance_and_gradients(metric, dtype, count):
         distance, *slopes = answers(metric, dtype)[name]
         x, y = copies(x, count), copies(y, count)
         bound = (48 + 4 * max(a.condition, b.condition)) * eps(dtype)
+        bound *= 2 if dtype.is_complex else 1  # a complex product rounds twice as often
         # Just too far apart to count as close, subtracting two charts costs the inverse of the gap.
         bound *= 4 if name.startswith("gap 0.2") else 1
         errors = {"dist": relative_error(M.dist(x, y)[-1], distance)}

@@ -52,6 +52,11 @@ def test_spread_out_data(M, n, dtype, condition, count):
     assert imbalance(M, M.mean(x), x) < (100 + condition) * eps(dtype)
 
 
+def test_airm_mean_where_newtons_full_step_overshoots():
+    x = points(3, 8, n=10, condition=1e12)
+    assert imbalance(SPD(), SPD().mean(x), x).max() < 1e-9
+
+
 @curved
 @each_dtype
 def test_sizes_far_apart(M, dtype):

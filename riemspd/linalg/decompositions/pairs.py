@@ -27,7 +27,7 @@ from riemspd.linalg.tensors import differentiable, extent, first_index, full_pre
 def _pencil(x: Tensor, y: Tensor, *, vectors: bool) -> tuple[Tensor, ...]:
     """The logarithms of C's eigenvalues and, if asked, its eigenvectors."""
     check_square(x)
-    known = recall(x, "cholesky") or ()
+    known = [(recall(matrices, "cholesky") or [None])[0] for matrices in (x, y)]
     logs, basis, failed = primitives.pencil(x.detach(), y.detach(), vectors, *known)
     widest = -2 * math.log(torch.finfo(x.dtype).eps)
     low, high = extent(logs)

@@ -9,12 +9,18 @@ from riemspd import linalg
 from riemspd.backends import primitives
 from riemspd.linalg import Spectrum, cholesky, congruence, gram, inverse_cholesky, matmul
 from riemspd.manifolds.metric import Metric
-from riemspd.stats import pairwise
-from riemspd.stats.mean import Curvature, Slope
+from riemspd.stats.descent import Curvature, Slope
 
 
 def _root(x: Tensor, power: float) -> Tensor:
     return linalg.decompose_definite(x).apply(linalg.Power(power))
+
+
+def _factor_once(*points: Tensor | None) -> None:
+    """Let points keep their Cholesky factors, which a pencil would find and then forget."""
+    for x in points:
+        if x is not None:
+            cholesky(linalg.detached(x))
 
 
 def _factor(x: Tensor, half: Spectrum) -> Tensor:
@@ -77,7 +83,7 @@ class AIRM(Metric):
         return congruence(cholesky(x).mH, c, check=False)
 
     def displacement(self, x: Tensor, y: Tensor) -> Tensor:
-        cholesky(linalg.detached(x))  # kept, for the pencil and whatever follows
+        _factor_once(x)
         return linalg.relative_log_spectrum(x, y).matrix
 
     def displace(self, x: Tensor, c: Tensor) -> Tensor:
@@ -94,14 +100,14 @@ class AIRM(Metric):
         return torch.where(apart, squared, 1).sqrt() * apart
 
     def cdist(self, x: Tensor, y: Tensor | None) -> Tensor:
-        cholesky(linalg.detached(x))
-        return pairwise.cdist(self.dist, x, y)
+        _factor_once(x, y)
+        return super().cdist(x, y)
 
     def egrad2rgrad(self, x: Tensor, g: Tensor) -> Tensor:
         return congruence(x, g, check=False)
 
     def geodesic(self, t: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        cholesky(linalg.detached(x))
+        _factor_once(x)
         return gram(_towards(x, y, t))
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
@@ -133,7 +139,7 @@ class AIRM(Metric):
         return congruence(functools.reduce(matmul, roots or [self.origin(x)]), x, check=False)
 
     def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:
-        cholesky(linalg.detached(centre))
+        _factor_once(centre, x)
         direction, logs, vectors = linalg.mean_relative_logm(centre, x, weights)
         # The Hessian's eigenvalues lie between 1 and the mean of (δ/2) coth(δ/2) ≤ (1 + δ²/4)^½,
         # where δ is the width of each logarithm's spectrum.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from riemspd import checks, linalg
+from riemspd.backends import primitives
 from riemspd.linalg import (
     cholesky,
     dot,
@@ -16,10 +17,10 @@ from riemspd.linalg import (
     matmul,
     solve_lyapunov,
 )
-from riemspd.manifolds.flat import near
+from riemspd.manifolds.flat import NEAR, near
 from riemspd.manifolds.metric import Metric
 from riemspd.manifolds.spd.cone import LEAVES, bend, outside
-from riemspd.stats.mean import Slope
+from riemspd.stats.descent import Slope
 
 
 def _twice_sym(x: Tensor) -> Tensor:
@@ -57,6 +58,31 @@ def _refined(x: Tensor, gap: Tensor, residual: Tensor) -> Tensor:
     return residual
 
 
+def _likely_accurate(x: Tensor, y: Tensor) -> Tensor:
+    """For which pairs ``_from_eigenvalues`` is worth trying, as far as their pivots tell."""
+    pivots = linalg.diagonal(cholesky(x)) * linalg.diagonal(cholesky(y))
+    return pivots.amax(-1) <= pivots.amin(-1) * _error_allowed(x.dtype) / 4
+
+
+def _error_allowed(dtype: torch.dtype) -> float:
+    """The relative error of ``_procrustes`` at its best, in units of float64's precision."""
+    return (32 if torch.finfo(dtype).bits == 64 else 1) * torch.finfo(dtype).eps * 2.0**52
+
+
+def _from_eigenvalues(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """‖L‖² + ‖M‖² - 2Σσ(MᴴL), which needs no vectors, and where that has lost no digits."""
+    low, other = (linalg.widest(cholesky(points)) for points in (x, y))
+    traces = (linalg.frobenius(low).square() + linalg.frobenius(other).square())[..., None]
+    squares, _, failed = primitives.eigh(gram(matmul(other.mH, low)), False, False)
+    roots = squares.sqrt()
+    square = (traces - 2 * roots.sum(-1, keepdim=True))[..., 0]
+    # Each eigenvalue errs by about eps times the largest, or by what underflows.
+    largest = squares.amax(-1, keepdim=True) + torch.finfo(squares.dtype).tiny * 2.0**52
+    error = (torch.linalg.vector_norm(largest / roots, dim=-1) + traces[..., 0]) / 2
+    apart = square > traces[..., 0] * (NEAR**2 / 8)  # or the factors' own rounding would show
+    return square, ~failed & apart & (error < _error_allowed(x.dtype) * square)
+
+
 @dataclass
 class _Distance(linalg.Operation):
     """The rotation is optimal, so the gradient need not follow it."""
@@ -66,8 +92,16 @@ class _Distance(linalg.Operation):
     def _size(self, residual: Tensor) -> Tensor:
         return dot(residual, residual)[..., 0, 0] if self.squared else linalg.frobenius(residual)
 
+    def _carefully(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._size(_procrustes(x, y)[0])[..., None, None]
+
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        residual, turn = _procrustes(*[linalg.factored(x, linalg.name_of(x)) for x in inputs])
+        x, y = (linalg.factored(x, linalg.name_of(x)) for x in inputs)
+        if not keep and checks.can_look(x) and checks.maybe(_likely_accurate(x, y)):
+            square, accurate = _from_eigenvalues(x, y)
+            value = (square if self.squared else square.sqrt()).to(x.real.dtype)[..., None, None]
+            return linalg.replace_where(value, ~accurate, self._carefully, x, y)[..., 0, 0], ()
+        residual, turn = _procrustes(x, y)
         return self._size(residual), (residual, turn)
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
@@ -132,6 +166,11 @@ class BW(Metric):
 
     def retr(self, x: Tensor, u: Tensor) -> Tensor:
         return self.project(gram(matmul(bend(self._stretch(x, u)), cholesky(x))))
+
+    def retr_transp(self, x: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        y = self.retr(x, u)
+        root = lyapunov_root(linalg.decompose(y, positive=True), self.frame(x, v))
+        return y, _twice_sym(matmul(root, y)) * 2**0.5
 
     def geodesic(self, t: Tensor, x: Tensor, y: Tensor) -> Tensor:
         low, other = cholesky(x), cholesky(y)

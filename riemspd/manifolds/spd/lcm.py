@@ -16,9 +16,20 @@ def _stretch(x: Tensor, factors: Tensor) -> Tensor:
 def _with_diagonal(x: Tensor, values: Tensor) -> Tensor:
     """x with these real numbers on its diagonal. Its memory is reused where that is safe."""
     if linalg.differentiable(x, values) or x.shape[:-1] != values.shape:
-        return torch.where(linalg.identity_like(values).bool(), values[..., None], x)
+        return torch.where(linalg.identity_like(values).bool(), values[..., None].to(x.dtype), x)
     x.diagonal(0, -2, -1).copy_(values)
     return x
+
+
+def _factor(y: Tensor) -> Tensor:
+    """The Cholesky factor of the point whose chart is y."""
+    return _with_diagonal(y.tril(), diagonal(y).exp())
+
+
+def _velocity(low: Tensor, w: Tensor) -> Tensor:
+    """The tangent vector at LLᴴ whose image in the chart is w."""
+    half = matmul(_stretch(w, diagonal(low)), low.mH)
+    return half + half.mH
 
 
 def _lower_entries(x: Tensor) -> Tensor:
@@ -50,7 +61,7 @@ class LCM(FlatMetric):
         return _with_diagonal(low.clone(), diagonal(low).log())
 
     def inverse(self, y: Tensor) -> Tensor:
-        return gram(_with_diagonal(y.tril(), diagonal(y).exp()))
+        return gram(_factor(y))
 
     def differential(self, x: Tensor, u: Tensor) -> Tensor:
         low = cholesky(x)
@@ -59,9 +70,7 @@ class LCM(FlatMetric):
         return _with_diagonal(change, diagonal(whitened) / 2)
 
     def inverse_differential(self, x: Tensor, w: Tensor) -> Tensor:
-        low = cholesky(x)
-        half = matmul(_stretch(w, diagonal(low)), low.mH)
-        return half + half.mH
+        return _velocity(cholesky(x), w)
 
     def adjoint(self, x: Tensor, g: Tensor) -> Tensor:
         low = cholesky(x)
@@ -80,6 +89,10 @@ class LCM(FlatMetric):
         mixed = matmul(matmul(inverse_cholesky(x), linalg.sym(y - x)), inverse_cholesky(y).mH)
         relative = _stretch(mixed, diagonal(other) / (diagonal(low) + diagonal(other)))
         return _with_diagonal(matmul(low, relative), diagonal(relative).log1p())
+
+    def retr_transp(self, x: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        low = _factor(self.chart(x) + self.differential(x, u))
+        return self.project(gram(low)), _velocity(low, self.differential(x, v))
 
     def to_vector(self, x: Tensor, base: Tensor | None) -> Tensor:
         return self.flatten(self.chart(x) if base is None else self.difference(base, x))
