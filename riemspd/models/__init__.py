@@ -1,5 +1,11 @@
-"""Published architectures, assembled from the layers of :mod:`riemspd.nn`."""
+"""Published architectures, assembled from the layers of :mod:`riemspd.nn`.
 
+``__all__`` lists the architectures. :class:`Model` is their base, and :class:`Data` describes
+what one is to be trained on.
+"""
+
+from riemspd.models.base import Data as Data
+from riemspd.models.base import Model as Model
 from riemspd.models.eeg_spdnet import EEGSPDNet
 from riemspd.models.graph_cspnet import GraphCSPNet
 from riemspd.models.green import Green

@@ -14,6 +14,12 @@ from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import SHRINKAGES, Data, Model, without_flat_trials
 from riemspd.nn.inputs import as_sizes
 
+_UNSTATED = float("100")  # the published rate, as an object that no caller's 100 can be
+_NO_RATE = (
+    "Green's wavelets are in Hz, but an array has no sampling rate. Pass mne.Epochs, or give it "
+    "as SPDClassifier(Green, module__sfreq=...) or Green(..., sfreq=...)."
+)
+
 
 class Green(Model):
     """Learned wavelets and their covariances: ``(trials, C, T)`` to logits.
@@ -44,7 +50,7 @@ class Green(Model):
         self,
         n_chans: int,
         n_outputs: int,
-        sfreq: float = 100,
+        sfreq: float = _UNSTATED,
         n_freqs_init: int = 10,
         kernel_width_s: float = 0.5,
         oct_min: float = 0,
@@ -60,6 +66,7 @@ class Green(Model):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(n_chans, n_outputs, scale, device, dtype)
+        self.rate_is_stated = sfreq is not _UNSTATED
         dims = (n_chans, *(as_sizes(bi_out, "bi_out") if bi_out else ()))
         hidden = as_sizes(hidden_dim, "hidden_dim") if hidden_dim else ()
         self.cov = nn.WaveletCov(
@@ -83,10 +90,7 @@ class Green(Model):
     @classmethod
     def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
         if data.sfreq is None and "sfreq" not in given:
-            raise ValueError(
-                "Green's wavelets are in Hz, but an array has no sampling rate. Pass mne.Epochs, "
-                "or give it as SPDClassifier(Green, module__sfreq=...)."
-            )
+            raise ValueError(_NO_RATE)
         return super().inferred_arguments(data, given) | {"sfreq": data.sfreq}
 
     @classmethod
@@ -104,6 +108,8 @@ class Green(Model):
 
     def check_data(self, data: Data) -> None:
         super().check_data(data)
+        if data.sfreq is None and not self.rate_is_stated:
+            raise ValueError(_NO_RATE)
         if data.sfreq and not math.isclose(data.sfreq, self.cov.sfreq, rel_tol=1e-3):
             raise ValueError(
                 f"The model has sfreq={self.cov.sfreq:g}, but X is sampled at {data.sfreq:g} Hz. "

@@ -36,7 +36,8 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
     """``conv1d`` in full precision, by the faster of the direct and the Fourier method."""
     trials, _, n_times = x.shape
     # Only on the CPU: a GPU's convolutions round float32 to ten bits by default.
-    few = kernel.shape[-1] <= _FEW_TAPS or trials * n_times < _FEW_SAMPLES
+    eager = not torch.compiler.is_compiling()  # a graph should suit any number of trials
+    few = kernel.shape[-1] <= _FEW_TAPS or (eager and trials * n_times < _FEW_SAMPLES)
     if not trials or (few and x.is_cpu):
         return _FourierConvolution().reference(x, kernel)
     return _FourierConvolution()(x, kernel)
@@ -52,7 +53,7 @@ class _FourierConvolution(linalg.Operation):
         size, hop = _block_size(taps)
         spectra = _spectra(F.pad(x, (0, -length % hop)).unfold(-1, size, hop))
         response = torch.fft.rfft(kernel, size).conj_physical().permute(2, 1, 0).contiguous()
-        mixed = linalg.matmul(spectra, response).unflatten(1, (len(x), -1))
+        mixed = linalg.matmul(spectra, response).unflatten(1, (x.shape[0], -1))
         blocks = torch.fft.irfft(mixed.permute(1, 3, 2, 0).contiguous(), size)
         return blocks[..., :hop].flatten(2)[..., :length], (torch.view_as_real(spectra),)
 
@@ -98,7 +99,7 @@ def band_covariances(x: Tensor, filters: Tensor) -> Tensor:
     """
     n_times, taps = x.shape[-1], filters.shape[-1]
     # Only where values can be looked at, since the shortcut must be tested for cancellation.
-    if len(x) == 0 or taps == 1 or n_times < 3 * taps or not checks.can_look(x):
+    if not checks.can_look(x) or len(x) == 0 or taps == 1 or n_times < 3 * taps:
         scatter = _scatter(x, filters)
     else:
         # Parseval's identity also counts the K - 1 outputs that straddle the two ends.

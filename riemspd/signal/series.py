@@ -144,7 +144,8 @@ def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, growth: float = 1
         growth: the size of the function's temporaries over the size of its input.
     """
     size = x.numel() * growth
-    if size <= CHUNK or x.ndim < 3 or not x.is_cpu:
+    # A graph would hold the function once for each chunk, and suit only one number of trials.
+    if torch.compiler.is_compiling() or size <= CHUNK or x.ndim < 3 or not x.is_cpu:
         return function(x)
     trials = max(int(len(x) * CHUNK / size), torch.get_num_threads())
     return torch.cat([function(chunk) for chunk in x.split(trials)])

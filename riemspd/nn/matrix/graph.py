@@ -107,7 +107,7 @@ class TimeFrequencyGraph(ManifoldModule):
             linalg.check_symmetric(x)  # names the node before its NaN spreads to the neighbours
         # A plain matmul would copy x to fold its trials into one product.
         flat = x.reshape(-1, self.n_nodes, x.shape[-1] ** 2)
-        return linalg.matmul(self.adjacency.expand(len(flat), -1, -1), flat).view(x.shape)
+        return linalg.matmul(self.adjacency.expand(flat.shape[0], -1, -1), flat).view(x.shape)
 
     def _adjacency(self, weights: Tensor) -> Tensor:
         first, second = torch.from_numpy(self.edges).unbind(-1)
