@@ -114,7 +114,7 @@ class GraphCSPNet(SegmentedModel):
                 f"Expected graph to be a TimeFrequencyGraph with {self.n_nodes} nodes, one for "
                 f"each segment, got {graph!r}."
             )
-        self.graph = graph.to(device=device, dtype=real_dtype(dtype))
+        self.neighbors = graph.to(device=device, dtype=real_dtype(dtype))
 
         n = self.dims[-1]
         self.bimaps = nn.BiMapStack(
@@ -124,6 +124,20 @@ class GraphCSPNet(SegmentedModel):
         self.logarithm = nn.LogEig(upper=False, floor=1e-4)
         hidden = self.n_nodes if use_mlp else None
         self.classifier = classifier(self.n_nodes * n * n, hidden, n_outputs, device, dtype)
+
+    @property
+    def graph(self) -> nn.TimeFrequencyGraph:
+        """The graph. It is registered as ``neighbors``: an exported module has its own graph."""
+        return self.neighbors
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__("neighbors" if name == "graph" else name, value)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name in ("adjacency", "is_fitted"):
+            if f"{prefix}graph.{name}" in state:  # its name in release 0.1
+                state[f"{prefix}neighbors.{name}"] = state.pop(f"{prefix}graph.{name}")
+        super()._load_from_state_dict(state, prefix, *args)
 
     def fit_graph(self, training_signals: linalg.TensorLike) -> Self:
         """Weight the graph's edges from the nodes' means over all trials and distributed ranks.

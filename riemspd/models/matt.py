@@ -11,7 +11,6 @@ from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import WIDEST, Data, Model, without_flat_trials
 from riemspd.models.transparent import copies, delays
 from riemspd.nn.inputs import check_range
-from riemspd.nn.module import unchanged_on_error
 from riemspd.signal import shrink
 
 _FLOOR = 1e-4  # also the ridge that keeps the covariances of short windows positive definite
@@ -80,6 +79,5 @@ class MAtt(Model):
         self.cov.temporal.copy_(copies(size, n_chans, count) @ delays(count, taps, lag))
 
     def _embed(self, z: Tensor) -> Tensor:
-        with unchanged_on_error(self.cov):  # its batch norms have already seen a batch that fails
-            matrices = self.trace_norm(shrink(self.cov(z), self.shrinkage))
-            return self.attention.tangent(matrices, _FLOOR).flatten(1)
+        matrices = self.trace_norm(shrink(self.cov(z), self.shrinkage))
+        return self.attention.tangent(matrices, _FLOOR).flatten(1)
