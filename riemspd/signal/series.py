@@ -65,7 +65,9 @@ def takes_unequal_lengths(estimate: Callable[..., Tensor]) -> Callable[..., Tens
 
 
 def _in_trial(index: int, error: Exception) -> Exception:
-    return ValueError(f"In trial {index}: {error}")
+    if not isinstance(error, SampleError):
+        return ValueError(f"In trial {index}: {error}")
+    return type(error)((index, *error.index))
 
 
 class SampleError(ValueError):
@@ -83,6 +85,14 @@ class SampleError(ValueError):
             f"x has a NaN, infinite or overflowing value in {trial}channel {channel}{index}. "
             "Drop that trial or interpolate the sample."
         )
+
+
+class FlatError(SampleError):
+    """A trial, or a part of one, at ``index`` that is flat in every channel."""
+
+    def __str__(self) -> str:
+        where = f" at index {self.index}" if self.index else ""
+        return f"x has no positive trace{where}, as when every channel is flat. Drop that trial."
 
 
 def plainly_finite(x: Tensor) -> bool:
@@ -118,14 +128,8 @@ def counted_from(*offsets: int) -> checks.explaining:
 def refuse_flat(size: Tensor) -> None:
     """Refuse trials whose ``size``, such as a norm or a trace, is not positive."""
     flat = size <= 0
-
-    def explain() -> ValueError:
-        where = f" at index {linalg.first_index(flat)}" if flat.ndim else ""
-        return ValueError(
-            f"x has no positive trace{where}, as when every channel is flat. Drop that trial."
-        )
-
-    checks.refuse(flat, "x has a trial in which every channel is flat. Drop it.", explain)
+    message = "x has a trial in which every channel is flat. Drop it."
+    checks.refuse(flat, message, lambda: FlatError(linalg.first_index(flat)))
 
 
 def center(x: Tensor) -> Tensor:
