@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.stats.mean import Curvature, Linear, Slope, frechet_mean
+from riemspd.stats.descent import Curvature, Linear, Slope
+from riemspd.stats.mean import frechet_mean
 
 
 class Partition(NamedTuple):
