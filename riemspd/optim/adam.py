@@ -11,7 +11,6 @@ from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
 from riemspd.optim.fused import fused
-from riemspd.optim.geometry import mean_square
 from riemspd.optim.step import AtomicStep, Group, State, count_on_device
 
 
@@ -76,20 +75,16 @@ class RiemannianAdam(AtomicStep, geoopt.optim.RiemannianAdam):
             stabilize=stabilize,
         )
 
-    def _direction(
-        self, group: Group, manifold: geoopt.Manifold, x: Tensor, grad: Tensor, state: State
-    ) -> Tensor:
+    def _direction(self, group: Group, geometry: Any, x: Any, grad: Any, state: State) -> Any:
         beta1, beta2 = group["betas"]
-        square = mean_square(manifold, x, grad)
-        if "exp_avg" not in state:
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(grad), torch.zeros_like(square)
-        state["exp_avg"] = torch.lerp(state["exp_avg"], grad, 1 - beta1)
-        state["exp_avg_sq"] = square = torch.lerp(state["exp_avg_sq"], square, 1 - beta2)
+        first, second = (state.get(key, 0.0) for key in ("exp_avg", "exp_avg_sq"))
+        state["exp_avg"] = first = beta1 * first + (1 - beta1) * grad
+        state["exp_avg_sq"] = second = beta2 * second + (1 - beta2) * geometry.mean_square(x, grad)
         if group["amsgrad"]:
-            state["max_exp_avg_sq"] = square = square.maximum(state.get("max_exp_avg_sq", square))
+            state["max_exp_avg_sq"] = second = second.clip(min=state.get("max_exp_avg_sq", 0.0))
         root = _unbiased(beta2, state["step"]) ** 0.5
         rate = group["lr"] * root / _unbiased(beta1, state["step"])
-        return state["exp_avg"].div(square.sqrt().add_(group["eps"] * root)).mul_(-rate)
+        return first * (-rate / (second**0.5 + group["eps"] * root))
 
     def _step_plain(self, group: Group, params: list[Any], skip: Tensor | None) -> None:
         keys = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 2 + group["amsgrad"]]

@@ -1,5 +1,6 @@
 """What the optimisers need of a manifold beyond geoopt's interface."""
 
+import functools
 import math
 
 import geoopt
@@ -10,6 +11,16 @@ from riemspd import linalg
 from riemspd.manifolds import Manifold, Stiefel
 
 _CONSTANT_NORM = (Manifold, Stiefel, geoopt.Stiefel, geoopt.Sphere)
+
+
+class Geometry:
+    """A manifold, with the two further operations that a step needs."""
+
+    def __init__(self, manifold: geoopt.Manifold) -> None:
+        self.egrad2rgrad, self.retr = manifold.egrad2rgrad, manifold.retr
+        self.retr_transp = manifold.retr_transp
+        self.mean_square = functools.partial(mean_square, manifold)
+        self.decay = functools.partial(decay, manifold)
 
 
 def curved_manifold(param: Tensor) -> geoopt.Manifold | None:

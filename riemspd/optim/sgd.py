@@ -63,16 +63,14 @@ class RiemannianSGD(AtomicStep, geoopt.optim.RiemannianSGD):
         for group in self.param_groups:
             group.setdefault("maximize", maximize)
 
-    def _direction(
-        self, group: Group, manifold: geoopt.Manifold, x: Tensor, grad: Tensor, state: State
-    ) -> Tensor:
+    def _direction(self, group: Group, geometry: Any, x: Any, grad: Any, state: State) -> Any:
         if momentum := group["momentum"]:
             buffer = grad
             if "momentum_buffer" in state:
                 damped = grad - group["dampening"] * (grad * (state["step"] > 1))
-                buffer = damped.add_(state["momentum_buffer"], alpha=momentum)
+                buffer = momentum * state["momentum_buffer"] + damped
             state["momentum_buffer"] = buffer
-            grad = grad.add(buffer, alpha=momentum) if group["nesterov"] else buffer
+            grad = grad + momentum * buffer if group["nesterov"] else buffer
         return grad * -group["lr"]
 
     def _step_plain(self, group: Group, params: list[Any], skip: Tensor | None) -> None:

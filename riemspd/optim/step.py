@@ -1,5 +1,6 @@
 """The all-or-nothing step that the optimisers share."""
 
+import contextlib
 import functools
 import math
 from collections import defaultdict
@@ -7,16 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 import geoopt
+import numpy as np
 import torch
 from torch import Tensor
 
-from riemspd import _torch, checks
-from riemspd.optim.geometry import curved_manifold, decay
+from riemspd import _torch, checks, linalg
+from riemspd.backends.small.matrix import Unsure
+from riemspd.optim import small
+from riemspd.optim.geometry import Geometry, curved_manifold
 
 Group = dict[str, Any]
 State = dict[str, Any]
 Move = tuple[Tensor, Tensor, State]  # a parameter, its next value and its next state
 
+_FEW = 3  # more small weights of one kind are faster as a stack
 _BAD_GRADIENT = (
     "its gradient holds NaN or infinity. Check the batch and the loss; "
     "torch.autograd.detect_anomaly() finds the operation at fault."
@@ -38,12 +43,11 @@ class AtomicStep(torch.optim.Optimizer):
     _takes_sparse: bool  # whether ordinary parameters may have sparse gradients
     _stabilize: int | None
 
-    def _direction(
-        self, group: Group, manifold: geoopt.Manifold, x: Tensor, grad: Tensor, state: State
-    ) -> Tensor:
+    def _direction(self, group: Group, geometry: Any, x: Any, grad: Any, state: State) -> Any:
         """The tangent vector to move by. Rebinds entries of ``state``, and writes to no tensor.
 
         ``state["step"]`` counts this step too. It is a number, or a tensor that broadcasts with x.
+        Everything may also be a NumPy array, so the rule is written with operators.
         """
         raise NotImplementedError
 
@@ -81,8 +85,6 @@ class AtomicStep(torch.optim.Optimizer):
                 plain.append((group, alike.pop(None)))
             for params in alike.values():
                 moves += self._moves(group, params)
-        results = [(param, t) for param, point, state in moves for t in (point, *state.values())]
-        self._refuse_infinite(results, _BAD_RESULT)
 
         ledger = checks.current()
         failed = None if ledger is None else ledger.failed()
@@ -106,21 +108,34 @@ class AtomicStep(torch.optim.Optimizer):
         return manifold, param.shape, param.dtype, param.device, count, len(state)
 
     def _moves(self, group: Group, params: list[Any]) -> list[Move]:
-        """Step parameters of one kind together."""
+        """The finite moves of parameters of one kind."""
+        first, simple = params[0], not (group["stabilize"] or isinstance(group["lr"], Tensor))
+        if simple and len(params) <= _FEW and checks.can_look(first) and small.suits(first):
+            with contextlib.suppress(Unsure), np.errstate(all="ignore"):
+                return [self._small_move(group, param) for param in params]
+        moves = self._stacked_moves(group, params)
+        results = [(param, t) for param, point, state in moves for t in (point, *state.values())]
+        self._refuse_infinite(results, _BAD_RESULT)
+        return moves
+
+    def _stacked_moves(self, group: Group, params: list[Any]) -> list[Move]:
         states = [self.state.get(param, {}) for param in params]
-        keys = [key for key, value in states[0].items() if key != "step" and value is not None]
         x, grad = _stack([p.detach() for p in params]), _stack([p.grad for p in params])
-        state: State = {key: _stack([state[key] for state in states]) for key in keys}
+        state: State = {
+            key: _stack([state[key] for state in states]) for key in _moments(states[0])
+        }
         if checks.can_look(x):
             state["step"] = int(states[0].get("step", 0)) + 1
         else:
             counts = _stack([count_on_device(self.state[p], p) for p in params]).to(x.real.dtype)
             state["step"] = counts.reshape(*counts.shape, *[1] * params[0].ndim) + 1
 
-        explain = functools.partial(self._failed_update, params)
+        manifold, explain = params[0].manifold, functools.partial(self._failed_update, params)
         try:
             with checks.explaining(explain):
-                y = self._move(group, params[0].manifold, x, grad, state)
+                y = self._move(group, Geometry(manifold), linalg.factored(x), grad, state)
+                if group["stabilize"]:
+                    y = self._stabilized(manifold, group["stabilize"], y, state)
         except RuntimeError as error:
             raise explain(error) from error
         del state["step"]
@@ -128,31 +143,35 @@ class AtomicStep(torch.optim.Optimizer):
             return [(params[0], y, state)]
         return [(p, y[i], {k: v[i] for k, v in state.items()}) for i, p in enumerate(params)]
 
-    def _move(
-        self, group: Group, manifold: geoopt.Manifold, x: Tensor, grad: Tensor, state: State
-    ) -> Tensor:
-        """The next point. ``state`` becomes the next state."""
-        grad = manifold.egrad2rgrad(x, -grad if group["maximize"] else grad)
-        shrinking = group["weight_decay"] * decay(manifold, x) if group["weight_decay"] else None
+    def _small_move(self, group: Group, param: Any) -> Move:
+        stored = self.state.get(param, {})
+        state: State = {key: small.to_array(stored[key]) for key in _moments(stored)}
+        state["step"], x = int(stored.get("step", 0)) + 1, small.to_array(param)
+        y = self._move(group, small.geometry_at(param, x), x, small.to_array(param.grad), state)
+        moments = {key: small.to_tensor(state[key], param) for key in _moments(state)}
+        return param, small.to_tensor(y, param), moments
+
+    def _move(self, group: Group, geometry: Any, x: Any, grad: Any, state: State) -> Any:
+        """The next point, in tensors or in arrays. ``state`` becomes the next state."""
+        grad = geometry.egrad2rgrad(x, -grad if group["maximize"] else grad)
+        shrinking = group["weight_decay"] * geometry.decay(x) if group["weight_decay"] else None
         decoupled = group.get("decoupled_weight_decay", False)
         if shrinking is not None and not decoupled:
             grad = grad + shrinking
-        u = self._direction(group, manifold, x, grad, state)
+        u = self._direction(group, geometry, x, grad, state)
         if shrinking is not None and decoupled:
             u = u - group["lr"] * shrinking
+        if self._momentum not in state:
+            return geometry.retr(x, u)
+        y, state[self._momentum] = geometry.retr_transp(x, u, state[self._momentum])
+        return y
 
-        carried = self._momentum in state
-        if carried:
-            y, state[self._momentum] = manifold.retr_transp(x, u, state[self._momentum])
-        else:
-            y = manifold.retr(x, u)
-        if group["stabilize"]:
-            due = torch.as_tensor(state["step"] % group["stabilize"] == 0)
-            if checks.maybe(due):
-                y = torch.where(due, manifold.projx(y), y)
-                if carried:
-                    v = state[self._momentum]
-                    state[self._momentum] = torch.where(due, manifold.proju(y, v), v)
+    def _stabilized(self, manifold: geoopt.Manifold, every: int, y: Tensor, state: State) -> Tensor:
+        due = torch.as_tensor(state["step"] % every == 0)
+        if checks.maybe(due):
+            y = torch.where(due, manifold.projx(y), y)
+            if (v := state.get(self._momentum)) is not None:
+                state[self._momentum] = torch.where(due, manifold.proju(y, v), v)
         return y
 
     def _check_gradients(self) -> None:
@@ -218,6 +237,10 @@ def count_on_device(state: State, param: Tensor) -> Tensor:
             (), float(count), dtype=torch.float32, device=param.device
         )
     return count
+
+
+def _moments(state: State) -> list[str]:
+    return [key for key, value in state.items() if key != "step" and value is not None]
 
 
 def _stack(tensors: list[Tensor]) -> Tensor:

@@ -153,8 +153,10 @@ def lean(manifold: Any, own: Moments, prior: Moments) -> Moments:
     related = (
         2 - (apart * count / (prior.variance + _EPSILON)).clamp(min=1).sqrt() * (2 / _UNRELATED)
     ).clamp(0, 1)
-    pull = trials * related
-    mean = manifold.geodesic((pull / (count + pull))[..., None, None], own.mean, prior.mean)
+    drawing = trials * related
+    share = (drawing / (count + drawing))[..., None, None]
+    constant = share.numel() == 1 and checks.can_look(share) and not share.requires_grad
+    mean = manifold.geodesic(float(share) if constant else share, own.mean, prior.mean)
     return Moments(mean, own.variance.lerp(prior.variance, trials / (count + trials)), own.count)
 
 

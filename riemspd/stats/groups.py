@@ -65,6 +65,16 @@ def group_means(
     return frechet_mean(groups, x, index, n_iter)
 
 
+def for_members(metric: Any, means: Tensor, index: Tensor, roots: bool = False) -> Tensor:
+    """``means[index]``, with each mean factored once, and with ``roots`` also decomposed."""
+    means = linalg.factored(means)
+    if metric.unitless and metric.symmetric:  # others are rescaled before use, or need no factors
+        linalg.inverse_cholesky(linalg.detached(means))
+        if roots:
+            linalg.decompose_definite(linalg.detached(means))
+    return linalg.rearranged(means, lambda t: t[index])
+
+
 @dataclass
 class _Groups(linalg.Describable):
     """A metric's descent, with each point's group where the points' weights would be.
@@ -91,7 +101,7 @@ class _Groups(linalg.Describable):
         def for_groups(linear: Linear) -> Linear:
             return lambda c: averaged(linear(c[index]))
 
-        own = linalg.rearranged(centre, lambda t: t[index])
+        own = for_members(self.metric, centre, index)
         points = linalg.rearranged(x, lambda t: t[:, None])
         slope = self.metric.downhill(own, points, x.real.new_ones(x.shape[0], 1))
         safe, exact = slope.safe, slope.curvature

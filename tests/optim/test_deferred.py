@@ -10,9 +10,10 @@ from geoopt import ManifoldParameter
 from torch import nn
 from torch.testing import assert_close
 
-from riemspd import SPD, Stiefel
+from riemspd import SPD, Stiefel, linalg
 from riemspd.checks import deferred_checks
 from riemspd.optim import RiemannianAdam, RiemannianSGD
+from tests.device_support import fake_cuda
 from tests.layers_support import random_spd
 
 each_optimizer = pytest.mark.parametrize(
@@ -93,3 +94,46 @@ def test_sparse_gradients_follow_torch():
             table(torch.tensor([row])).square().sum().backward()
             optimizer.step()
     assert_close(tables[0].weight, tables[1].weight)
+
+
+@each_optimizer
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.3, "maximize": True}, {"lr": 0.4}])
+def test_small_weights_move_as_on_their_manifolds(make, options):
+    quick, general = weights(), weights()
+    optimizers = [make(params, **{"stabilize": None} | options) for params in (quick, general)]
+    for seed in range(3):
+        step(optimizers[:1], quick, seed)
+        with linalg.use_backend("torch"):
+            step(optimizers[1:], general, seed)
+    states = [optimizer.state_dict()["state"] for optimizer in optimizers]
+    assert_close([values(quick), states[0]], [values(general), states[1]], rtol=1e-9, atol=1e-12)
+
+
+@each_optimizer
+def test_a_step_on_a_fake_gpu_keeps_its_state_there(make):
+    kinds = [(p.shape, getattr(p, "manifold", None)) for p in weights()]
+    with fake_cuda() as device, deferred_checks():
+        params = [torch.empty(shape, device=device) for shape, _ in kinds]
+        for param, (_, manifold) in zip(params, kinds, strict=True):
+            param.manifold = manifold
+        optimizer = make(params)
+        optimizer.param_groups[0]["lr"] = torch.full((), 0.1, device=device)
+        for seed in range(2):
+            step([optimizer], params, seed)
+    assert all(t.is_cuda for state in optimizer.state.values() for t in state.values())
+
+
+@each_optimizer
+def test_complex_weights_reach_a_target(make):
+    frame, point = (M.random(3, p, dtype=torch.complex128) for M, p in ((Stiefel(), 2), (SPD(), 3)))
+    for target in frame, point:
+        M, target = target.manifold, target.data
+        start = M.retr(target, M.proju(target, 0.2 * torch.randn_like(target)))
+        weight = ManifoldParameter(start.clone(), M)
+        optimizer = make([weight], weight_decay=0, lr=0.02)
+        for _ in range(60):
+            optimizer.zero_grad()
+            (weight - target).abs().square().sum().backward()
+            optimizer.step()
+        assert (weight - target).norm() < 0.2 * (start - target).norm()
+        assert M.check_point_on_manifold(weight)

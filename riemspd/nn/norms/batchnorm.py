@@ -118,6 +118,9 @@ class Normalization(RunningStatistics):
 
     def _moved(self, old: Tensor, new: Tensor, rate: Tensor) -> Tensor:
         """The running mean after a batch. One that starts afresh may be in any other unit."""
+        least, most = linalg.extent(rate)
+        if least == most:  # a number, which a few matrices take faster
+            return new if least == 1 else self.manifold.geodesic(least, old, new)
         rate = rate[..., None, None]
         return self.manifold.geodesic(rate, torch.where(rate == 1, new, old), new)
 

@@ -12,7 +12,7 @@ from riemspd.nn.norms.distributed import gather, gather_with_place, pooling_grou
 from riemspd.nn.norms.domain_table import DomainTable, Rows
 from riemspd.stats import domains as statistics
 from riemspd.stats.domains import Moments
-from riemspd.stats.groups import Partition, group_averages, group_means, partition
+from riemspd.stats.groups import Partition, for_members, group_averages, group_means, partition
 
 Domains = linalg.TensorLike | None
 
@@ -93,7 +93,7 @@ class DomainBatchNorm(DomainTable):
             if checks.maybe(lacking):
                 pooled = self.manifold.mean(x, n_iter=self.n_iter)
                 means = torch.where(lacking[:, None, None], pooled, means)
-        mean = _for_each(means, groups)
+        mean = self._for_each(means, groups)
         deviations = self._deviations(x, mean)
         spread = _variances(deviations, groups, x)
         variances = torch.where(known & ~enough, old.variance, spread)
@@ -136,7 +136,7 @@ class DomainBatchNorm(DomainTable):
             leaning = self._leaning(own)
             means = torch.where(unseen[:, None, None], leaning.mean, means)
             variances = torch.where(unseen, leaning.variance, variances)
-        return self._with_stored(x, _for_each(means, groups), variances[groups.index], tangent)
+        return self._with_stored(x, self._for_each(means, groups), variances[groups.index], tangent)
 
     def _measure(self, x: Tensor, domains: Domains) -> None:
         points, ids = (gather(part.to(x.device)) for part in self._flatten(x, domains))
@@ -205,9 +205,15 @@ class DomainBatchNorm(DomainTable):
     def _means(self, x: Tensor, groups: Partition) -> Tensor:
         return group_means(self.manifold, x, groups.index, groups.labels.shape[0], self.n_iter)
 
+    def _for_each(self, means: Tensor, groups: Partition) -> Tensor:
+        """Each matrix's mean, or the one that they share."""
+        if means.shape[0] == 1:
+            return means[0]
+        return for_members(self.manifold.metric, means, groups.index, roots=True)
+
     def _moments(self, x: Tensor, groups: Partition) -> Moments:
         means = self._means(x, groups)
-        deviations = self._deviations(x, _for_each(means, groups))
+        deviations = self._deviations(x, self._for_each(means, groups))
         return Moments(means, _variances(deviations, groups, x), groups.counts)
 
     def _leaning(self, own: Moments) -> Moments:
@@ -256,11 +262,6 @@ def _as_ids(domains: linalg.TensorLike, trials: int) -> Tensor:
 def _readable(values: Tensor) -> bool:
     """As ``checks.can_look``, for labels, which no ``torch.func`` transform touches."""
     return checks.on_host(values) and checks.can_wait(values)
-
-
-def _for_each(means: Tensor, groups: Partition) -> Tensor:
-    """Each matrix's mean; one matrix if there is only one, so that it is factored once."""
-    return means[0] if means.shape[0] == 1 else means[groups.index]
 
 
 def _variances(deviations: Tensor | None, groups: Partition, like: Tensor) -> Tensor:
