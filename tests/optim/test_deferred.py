@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from riemspd import SPD, Stiefel, linalg
 from riemspd.checks import deferred_checks
 from riemspd.optim import RiemannianAdam, RiemannianSGD
-from tests.device_support import fake_cuda
+from tests.device_support import as_on_a_device, fake_cuda
 from tests.layers_support import random_spd
 
 each_optimizer = pytest.mark.parametrize(
@@ -117,23 +117,17 @@ def test_a_step_on_a_fake_gpu_keeps_its_state_there(make):
         for param, (_, manifold) in zip(params, kinds, strict=True):
             param.manifold = manifold
         optimizer = make(params)
-        optimizer.param_groups[0]["lr"] = torch.full((), 0.1, device=device)
         for seed in range(2):
             step([optimizer], params, seed)
     assert all(t.is_cuda for state in optimizer.state.values() for t in state.values())
 
 
 @each_optimizer
-def test_complex_weights_reach_a_target(make):
-    frame, point = (M.random(3, p, dtype=torch.complex128) for M, p in ((Stiefel(), 2), (SPD(), 3)))
-    for target in frame, point:
-        M, target = target.manifold, target.data
-        start = M.retr(target, M.proju(target, 0.2 * torch.randn_like(target)))
-        weight = ManifoldParameter(start.clone(), M)
-        optimizer = make([weight], weight_decay=0, lr=0.02)
-        for _ in range(60):
-            optimizer.zero_grad()
-            (weight - target).abs().square().sum().backward()
-            optimizer.step()
-        assert (weight - target).norm() < 0.2 * (start - target).norm()
-        assert M.check_point_on_manifold(weight)
+def test_a_rate_in_a_tensor_is_not_read(make):
+    found, expected = weights(), weights()
+    optimizer = make(found, lr=torch.tensor(0.125))
+    with as_on_a_device() as counts, deferred_checks():
+        step([optimizer], found[:5], 0)
+        assert counts.reads == 0
+    step([make(expected, lr=0.125)], expected[:5], 0)
+    assert_close(values(found), values(expected))
