@@ -1,4 +1,4 @@
-"""Ordinary parameters go to torch's fused kernels, which can skip a step on the device."""
+"""Ordinary parameters go to torch's fused kernel, which can skip a step on the device."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from riemspd import checks
 def fused(
     kernel: Callable[..., None], params: list[Tensor], *others: list[Tensor], skip: Tensor | None
 ) -> None:
-    """Call one of torch's fused kernels, which read real numbers in the order of memory."""
+    """Call a fused kernel, which reads real numbers in the order of memory."""
     columns = [params, *others]
     if skip is None and params[0].is_cpu and not all(_suits_kernel(t) for c in columns for t in c):
         return kernel(*columns)  # torch's loop needs no copies
@@ -19,7 +19,7 @@ def fused(
     if skip is not None and params[0].is_mps:  # whose kernels take no notice of found_inf
         for tensor in (tensor for column in columns for tensor in column):
             checks.write(tensor, tensor)
-    kernel(*usable, fused=True, found_inf=skip)
+    kernel(*usable, fused=True, found_inf=None if skip is None else skip.float())
     for column, copies in zip(columns, usable, strict=True):
         for tensor, copy in zip(column, copies, strict=True):
             if copy is not tensor and not tensor.is_contiguous():

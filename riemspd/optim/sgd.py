@@ -1,16 +1,12 @@
 """Stochastic gradient descent on manifolds."""
 
-import functools
-from collections import defaultdict
 from typing import Any
 
 import geoopt
-import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 from torch.optim.sgd import sgd
 
-from riemspd.optim.fused import fused
 from riemspd.optim.step import AtomicStep, Group, State
 
 
@@ -74,26 +70,32 @@ class RiemannianSGD(AtomicStep, geoopt.optim.RiemannianSGD):
         return grad * -group["lr"]
 
     def _step_plain(self, group: Group, params: list[Any], skip: Tensor | None) -> None:
-        names = ("lr", "momentum", "weight_decay", "nesterov", "maximize")
-        options = {name: group[name] for name in names}
-        kinds = defaultdict(list)
-        for param in params:
-            fresh = self.state.get(param, {}).get("momentum_buffer") is None
-            if fresh and group["momentum"]:
-                self.state[param]["momentum_buffer"] = torch.zeros_like(param.grad)
-            kinds[fresh, param.grad.is_sparse].append(param)
-        for (fresh, sparse), alike in kinds.items():
-            grads = [param.grad for param in alike]
-            buffers = [self.state[p]["momentum_buffer"] for p in alike if group["momentum"]]
-            # The momentum starts as the gradient itself.
-            kernel = functools.partial(
-                _sgd, dampening=0 if fresh else group["dampening"], **options
+        grads = [param.grad for param in params]
+        sparse = any(grad.is_sparse for grad in grads)  # which have made the host wait already
+        if skip is not None and not sparse:
+            for param in params:
+                self._step_unless(group, param, skip)
+        elif skip is None or not skip:
+            buffers = [self.state.get(param, {}).get("momentum_buffer") for param in params]
+            options = ("lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize")
+            sgd(
+                params,
+                grads,
+                buffers,
+                has_sparse_grad=sparse,
+                # torch's foreach form adds the Nesterov term to .grad in place.
+                foreach=False if group["nesterov"] else None,
+                **{name: group[name] for name in options},
             )
-            if not sparse:
-                fused(kernel, alike, grads, buffers, skip=skip)
-            elif skip is None or not skip:  # sparse gradients have made the host wait already
-                kernel(alike, grads, buffers, has_sparse_grad=True, foreach=False)
+            if group["momentum"]:
+                for param, buffer in zip(params, buffers, strict=True):
+                    self.state[param]["momentum_buffer"] = buffer
 
-
-def _sgd(params: list[Tensor], grads: list[Tensor], buffers: list[Any], **options: Any) -> None:
-    sgd(params, grads, buffers or [None] * len(params), **options)
+    def _step_unless(self, group: Group, param: Any, failed: Tensor) -> None:
+        """torch's step cannot be called off on the device, so this is the manifolds' rule."""
+        buffer = self.state.get(param, {}).get("momentum_buffer")
+        state = {"step": 1} if buffer is None else {"step": 2, "momentum_buffer": buffer}
+        grad = (-param.grad if group["maximize"] else param.grad) + group["weight_decay"] * param
+        point = param + self._direction(group, None, param, grad, state)
+        del state["step"]
+        self._commit((param, point, state), failed)

@@ -52,7 +52,7 @@ class AtomicStep(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _step_plain(self, group: Group, params: list[Any], skip: Tensor | None) -> None:
-        """Update ordinary parameters in place, unless ``skip`` is 1."""
+        """Update ordinary parameters in place, unless ``skip`` is true."""
         raise NotImplementedError
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -89,15 +89,18 @@ class AtomicStep(torch.optim.Optimizer):
         ledger = checks.current()
         failed = None if ledger is None else ledger.failed()
         for group, params in plain:
-            self._step_plain(group, params, None if failed is None else failed.float())
-        for param, point, state in moves:
-            _overwrite(param, point, failed)
-            stored = self.state[param]
-            for key, value in state.items():
-                if stored.get(key) is None:
-                    stored[key] = torch.zeros_like(value)
-                _overwrite(stored[key], value, failed)
-            count_on_device(stored, param).add_(1 if failed is None else ~failed)
+            self._step_plain(group, params, failed)
+        for move in moves:
+            self._commit(move, failed)
+            count_on_device(self.state[move[0]], move[0]).add_(1 if failed is None else ~failed)
+
+    def _commit(self, move: Move, failed: Tensor | None) -> None:
+        param, point, state = move
+        _overwrite(param, point, failed)
+        for key, value in state.items():
+            if self.state[param].get(key) is None:
+                self.state[param][key] = torch.zeros_like(value)
+            _overwrite(self.state[param][key], value, failed)
 
     def _kind(self, param: Tensor) -> tuple[Any, ...] | None:
         """What parameters must share to be stepped as one stack; None for an ordinary one."""
