@@ -1,137 +1,190 @@
-"""Train a model's head on prepared trials, with skorch."""
+"""One run of gradient descent: its length, schedule, decay and stopping."""
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import partial
 from typing import Any
 
-import torch
-from skorch import NeuralNet
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
-from skorch.history import History
-from torch import Tensor, nn
+from skorch.helper import predefined_split
+from skorch.utils import noop
+from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
-from torch.optim.swa_utils import update_bn
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
+from riemspd.estimators.neural.examples import Batches, Examples, InOrder
+from riemspd.estimators.neural.loop import Net
+from riemspd.estimators.neural.network import Network
+from riemspd.estimators.neural.seeding import Randomness
 from riemspd.optim import RiemannianAdam
 
-_GROUP = 16  # trials of one domain that travel together, enough for its batch statistics
+DEFAULT_RATE = 0.02
+
 _MIN_EPOCHS, _MIN_STEPS = 10, 60
 _WARM_UP = 0.1  # the share of the steps over which the rate rises
-# Decay would pull wavelets to 1 Hz and shrinkage to a half, since their zero is no neutral value.
-_UNDECAYED = ("*.log2_center", "*.log2_width", "*.logit")
-
-
-class Batches:
-    """Shuffled batches of about ``batch_size`` trials, none much smaller than the others.
-
-    ``dataset`` holds trials, labels and perhaps domains. If it does, a batch is made of groups of
-    trials from one domain each.
-    """
-
-    def __init__(self, dataset: TensorDataset, batch_size: int) -> None:
-        self.dataset = dataset
-        _, labels, *domains = dataset.tensors
-        ids = domains[0] if domains else torch.zeros_like(labels)
-        self.members = [(ids == domain).nonzero()[:, 0] for domain in ids.unique()]
-        size = _GROUP if len(self.members) > 1 else batch_size
-        self.n_groups = [max(round(len(trials) / size), 1) for trials in self.members]
-        self.n_batches = min(max(round(len(labels) / batch_size), 1), sum(self.n_groups))
-
-    def __len__(self) -> int:
-        return self.n_batches
-
-    def __iter__(self) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-        groups = [
-            group
-            for trials, count in zip(self.members, self.n_groups, strict=True)
-            for group in trials[torch.randperm(len(trials))].tensor_split(count)
-        ]
-        for chosen in torch.randperm(len(groups)).tensor_split(self.n_batches):
-            z, labels, *domains = self.dataset[torch.cat([groups[i] for i in chosen.tolist()])]
-            yield {"z": z, **({"domains": domains[0]} if domains else {})}, labels
-
-
-class _Head(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, z: Tensor, **domains: Tensor) -> Tensor:
-        return self.model.head(z, **domains)
+_PATIENCE = 0.5  # the share of the epochs for which the validation loss may fail to improve
 
 
 class _Progress(Callback):
     """One bar for the whole training, where skorch's own has one an epoch."""
 
-    def __init__(self, bar: tqdm) -> None:
+    def __init__(self, bar: tqdm | None) -> None:
         self.bar = bar
 
-    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
-        self.bar.set_postfix(loss=net.history[-1, "train_loss"], refresh=False)
-        self.bar.update()
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
+        if self.bar is not None:
+            self.bar.set_postfix(loss=net.history[-1, "train_loss"], refresh=False)
+            self.bar.update()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"bar": None}
 
 
-def train(
-    model: nn.Module,
-    dataset: TensorDataset,
-    *,
-    max_epochs: int | None,
-    batch_size: int,
-    lr: float,
-    weight_decay: float,
-    callbacks: Sequence[Any],
-    verbose: bool,
-    undecayed: Sequence[str] = _UNDECAYED,
-    **options: Any,
-) -> History:
-    """Minimise cross-entropy while the rate rises linearly and then falls along a cosine."""
-    n_batches = len(Batches(dataset, batch_size))
-    max_epochs = max_epochs or max(_MIN_EPOCHS, math.ceil(_MIN_STEPS / n_batches))
-    steps = max_epochs * n_batches
+class KeepBest(EarlyStopping):
+    """Early stopping at the best weights, of which the initial ones are the first candidate."""
 
-    def rate(step: int) -> float:
-        return min((step + 1) / (_WARM_UP * steps), (1 + math.cos(math.pi * step / steps)) / 2)
+    initial_losses_: Tensor
 
-    # Spread over the whole run, so that a long one on much data is not held back more.
-    per_step = weight_decay / (lr * max(steps, _MIN_STEPS) / 2)
-    decay = {"optimizer__weight_decay": per_step, "optimizer__decoupled_weight_decay": True}
-    groups = [*options.pop("optimizer__param_groups", ())]
-    groups += [(pattern, {"weight_decay": 0}) for pattern in undecayed]
-    schedule = LRScheduler(LambdaLR, lr_lambda=rate, step_every="batch", event_name=None)
-    with tqdm(
-        total=max_epochs, desc=type(model).__name__, unit="epoch", disable=not verbose
-    ) as bar:
-        net = NeuralNet(
-            _Head(model),
-            nn.CrossEntropyLoss,
-            RiemannianAdam,
-            max_epochs=max_epochs,
-            batch_size=batch_size,
-            iterator_train=Batches,
-            train_split=None,
-            callbacks=[schedule, _Progress(bar), *callbacks],
-            callbacks__print_log=None,
-            lr=lr,
-            optimizer__param_groups=groups,
-            **decay | options,
-        ).initialize()
-        _fit(net, dataset)
-    model.zero_grad()
-    if not hasattr(model, "adapt"):  # running statistics lag behind the weights
-        batches = (inputs["z"] for inputs, _ in Batches(dataset, batch_size))
-        update_bn(batches, net.module_, net.device)
-    return net.history
+    def on_train_begin(self, net: Net, X: Any = None, **kwargs: Any) -> None:
+        super().on_train_begin(net, **kwargs)
+        if self.monitor == "valid_loss":
+            self.initial_losses_ = net.evaluate(net.get_split_datasets(X)[1])
+            self.dynamic_threshold_ = self._calc_new_threshold(self.initial_losses_.mean().item())
+            self.best_model_weights_ = copy.deepcopy(net.module_.state_dict())
 
 
-def _fit(net: NeuralNet, dataset: TensorDataset) -> None:
-    """``net.fit``, which would swallow Ctrl-C and pass a half-trained model off as fitted."""
-    net.notify("on_train_begin", X=dataset, y=None)
-    try:
-        net.fit_loop(dataset)
-    except KeyboardInterrupt:  # also skorch's way to stop early
-        stoppers = (c for _, c in net.callbacks_ if isinstance(c, EarlyStopping))
-        if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
-            raise
-    net.notify("on_train_end", X=dataset, y=None)
+@dataclass
+class Training:
+    """The settings of a fit. ``options`` are skorch's own, such as ``optimizer__betas``."""
+
+    net: type[Net]
+    max_epochs: int | None
+    batch_size: int
+    lr: float
+    weight_decay: float
+    callbacks: Sequence[Any]
+    verbose: bool
+    randomness: Randomness
+    options: dict[str, Any]
+
+    def epochs(self, examples: Examples) -> int:
+        """The number of epochs that the schedule spans."""
+        batches = Batches(examples, self.batch_size, self.randomness.generator)
+        return self.max_epochs or max(_MIN_EPOCHS, math.ceil(_MIN_STEPS / len(batches)))
+
+    def run(
+        self,
+        network: Network,
+        examples: Examples,
+        held_out: Examples | None = None,
+        stop_after: int | None = None,
+    ) -> Net:
+        """Train while the rate rises linearly and then falls along a cosine."""
+        epochs, name = self.epochs(examples), type(network.module).__name__
+        with tqdm(total=stop_after or epochs, desc=name, unit="epoch", disable=not self.verbose) as bar:
+            net = self._net(network, examples, held_out, epochs, bar)
+            net.notify("on_train_begin", X=examples, y=None)
+            try:
+                net.fit_loop(examples, epochs=stop_after)
+            except KeyboardInterrupt:  # skorch's way to stop early; its fit would swallow Ctrl-C
+                stoppers = (c for _, c in net.callbacks_ if isinstance(c, EarlyStopping))
+                if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
+                    raise
+                bar.total = bar.n
+            net.notify("on_train_end", X=examples, y=None)
+        network.module.zero_grad()
+        return net
+
+    def _net(
+        self, network: Network, examples: Examples, held_out: Examples | None, epochs: int, bar: tqdm
+    ) -> Net:
+        options = self._iterators() | copy.deepcopy(self.options)
+        options.setdefault("optimizer", RiemannianAdam)
+        options.pop("criterion__weight", None)  # it is among the examples' weights
+        iterator = options["iterator_train"]
+        prefix = "iterator_train__"
+        arguments = {k.removeprefix(prefix): v for k, v in options.items() if k.startswith(prefix)}
+        steps = epochs * len(iterator(examples, **{"batch_size": self.batch_size} | arguments))
+        if issubclass(options["optimizer"], RiemannianAdam):
+            options = self._decay(steps) | options
+        groups = options.get("optimizer__param_groups", ())
+        options["optimizer__param_groups"] = _sparing(groups, network.undecayed)
+        net = self.net(
+            network.module,
+            max_epochs=epochs,
+            batch_size=self.batch_size,
+            lr=self.lr,
+            train_split=None if held_out is None else predefined_split(held_out),
+            callbacks=self._callbacks(steps, epochs if held_out else None, bar),
+            verbose=self.verbose,
+            device=str(network.weight.device),
+            **self.net.defaults | options,
+        )
+        net.initialize().randomness = self.randomness
+        weights = examples.weights[examples.rows]
+        if not hasattr(net.criterion_, "reduction") and weights.min() < weights.max():
+            raise ValueError(
+                "The criterion has no reduction, so it cannot weigh trials. Give it one, or pass "
+                "class_weight=None and no sample_weight."
+            )
+        net.get_ready(examples, validating=held_out is not None)
+        return net
+
+    def _iterators(self) -> dict[str, Any]:
+        """Our batches, unless the user's arguments are meant for torch's ``DataLoader``."""
+        given = {name for name in self.options if name.startswith("iterator_train")}
+        found: dict[str, Any] = {"iterator_train": DataLoader, "iterator_train__shuffle": True}
+        if not given:
+            found = {"iterator_train": Batches}
+        if "iterator_train" in given and self.options["iterator_train"] is not DataLoader:
+            found = {}
+        elif given & {"iterator_train__sampler", "iterator_train__batch_sampler"}:
+            del found["iterator_train__shuffle"]
+        if found:
+            found["iterator_train__generator"] = self.randomness.generator
+        if not any(name.startswith("iterator_valid") for name in self.options):
+            found["iterator_valid"] = InOrder
+        return found
+
+    def _decay(self, steps: int) -> dict[str, Any]:
+        """Spread over the whole run, so that a long one is not held back more.
+
+        Below the default rate it weakens with the rate, or it would erase what a small one keeps.
+        """
+        total_rate = max(self.lr, DEFAULT_RATE) * max(steps, _MIN_STEPS) / 2
+        return {
+            "optimizer__weight_decay": self.weight_decay / total_rate,
+            "optimizer__decoupled_weight_decay": True,
+        }
+
+    def _callbacks(self, steps: int, validated_epochs: int | None, bar: tqdm) -> list[Any]:
+        """Ours and then the user's, whose schedule or early stopping replaces ours."""
+        theirs = copy.deepcopy(list(self.callbacks))
+        bare = [item[1] if isinstance(item, tuple | list) else item for item in theirs]
+        kinds = [item if isinstance(item, type) else type(item) for item in bare]
+        ours: list[Any] = [("progress", _Progress(bar))]
+        if not any(issubclass(kind, LRScheduler) for kind in kinds):
+            rate = partial(_rate, steps=steps)
+            schedule = LRScheduler(LambdaLR, lr_lambda=rate, step_every="batch", event_name=None)
+            ours.append(("one_cycle", schedule))
+        if validated_epochs and not any(issubclass(kind, EarlyStopping) for kind in kinds):
+            patience = math.ceil(_PATIENCE * validated_epochs)
+            ours.append(("early_stopping", KeepBest(patience=patience, load_best=True, sink=noop)))
+        return ours + theirs
+
+
+def _rate(step: int, steps: int) -> float:
+    return min((step + 1) / (_WARM_UP * steps), (1 + math.cos(math.pi * step / steps)) / 2)
+
+
+def _sparing(groups: Sequence[tuple[str, dict]], undecayed: list[str]) -> list[tuple[str, dict]]:
+    """The user's groups of parameters, after one without decay for each of ``undecayed``."""
+    spared = []
+    for name in undecayed:
+        theirs = next((group for pattern, group in groups if fnmatch(name, pattern)), {})
+        spared.append((name, {"weight_decay": 0} | theirs))
+    return [*spared, *groups]

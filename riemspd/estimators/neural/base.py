@@ -1,0 +1,266 @@
+"""What ``SPDClassifier`` and ``SPDRegressor`` share."""
+
+import copy
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from riemspd import linalg
+from riemspd.estimators.domains import DomainEstimator, Groups, domain_ids, read_domains
+from riemspd.estimators.inputs import Trials, open_trials
+from riemspd.estimators.interpret import covarying_patterns
+from riemspd.estimators.neural.centering import Centering
+from riemspd.estimators.neural.examples import Examples
+from riemspd.estimators.neural.fitting import begin, train
+from riemspd.estimators.neural.loop import Net
+from riemspd.estimators.neural.network import Network, as_network
+from riemspd.estimators.neural.options import find_model, split_options
+from riemspd.estimators.neural.seeding import Randomness
+from riemspd.estimators.neural.statistics import adapt_norm, mean_features, thinned
+from riemspd.estimators.neural.training import DEFAULT_RATE, Training
+from riemspd.estimators.whitening import Whitening
+from riemspd.nn import statistics_over
+from riemspd.nn.inputs import check_range, check_sizes
+from riemspd.signal import covariance
+
+_INTERPRETED = 256  # trials from which the spatial patterns are estimated
+
+
+class NetworkEstimator(TransformerMixin, DomainEstimator):
+    """Fits a torch module, and applies it a chunk at a time."""
+
+    __metadata_request__fit = {"groups": True}
+    __metadata_request__transform = {"domains": True}
+
+    _net: ClassVar[type[Net]]
+
+    def __init__(
+        self,
+        model: str | type[nn.Module] | nn.Module,
+        *,
+        validation: Any = "auto",
+        max_epochs: int | None = None,
+        lr: float = DEFAULT_RATE,
+        weight_decay: float = 3.0,
+        batch_size: int = 64,
+        callbacks: Sequence[Any] | None = None,
+        transductive: bool = False,
+        time_axis: int | None = None,
+        device: str | torch.device = "cpu",
+        verbose: bool = True,
+        random_state: Any = None,
+        **options: Any,
+    ) -> None:
+        self.model = model
+        self.validation = validation
+        self.max_epochs = max_epochs
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.callbacks = callbacks
+        self.transductive = transductive
+        self.time_axis = time_axis
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+        self._options = options
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments, including those such as ``module__metric``."""
+        return super().get_params(deep) | self._options
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments, including those such as ``module__metric``."""
+        named = self._get_param_names()
+        options = {name: value for name, value in params.items() if name not in named}
+        split_options(options, type(self).__name__)
+        super().set_params(**{name: value for name, value in params.items() if name in named})
+        self._options = self._options | options
+        return self
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        domains: Any = None,
+        *,
+        groups: Any = None,
+        sample_weight: Any = None,
+        subjects: Any = None,
+        X_target_unlabeled: Any = None,
+    ) -> Self:
+        """Train a new model. If this fails or is interrupted, the estimator stays as it was.
+
+        Args:
+            X, y: the trials and their targets.
+            domains: each trial's subject or session, which is recentred.
+            groups: trials with the same label are held out together. By default, the domains.
+            sample_weight: how much each trial counts in the loss.
+            subjects, X_target_unlabeled: as MOABB passes them.
+        """
+        fitted = copy.copy(self)
+        with statistics_over(None):
+            trials = open_trials(X, time_axis=self.time_axis)
+            targets, weights, n_outputs = fitted._read_targets(y, sample_weight, len(trials))
+            members = self._training_groups(len(trials), y, domains, subjects, X_target_unlabeled)
+            fitted.whitening_ = Whitening.fit(trials, members)
+            whitened = fitted.whitening_.apply(trials, members)
+            examples = _examples(whitened, targets, weights, members, groups)
+            fitted._train(examples, n_outputs, _bytes_in_memory(X))
+            fitted.layout_, fitted.n_features_in_ = trials.layout, trials.layout.shape[0]
+            fitted._describe(whitened, members)
+            fitted._keep_domains(members, X, X_target_unlabeled)
+        vars(self).update(vars(fitted))
+        return self
+
+    def transform(self, X: Any, *, domains: Any = None) -> NDArray:
+        """The learned features ``(trials, features)``: what the last linear layer sees."""
+        return self._apply(X, domains, features=True).numpy()
+
+    def fit_transform(self, X: Any, y: Any, **arguments: Any) -> NDArray:
+        """:meth:`fit`, and then the features of the training trials."""
+        self.fit(X, y, **arguments)
+        given = (arguments.get(name) for name in ("domains", "subjects"))
+        domains = next((labels for labels in given if labels is not None), None)
+        if domains is None and self.domains_:
+            domains = np.full(len(y), self.domains_[0])
+        return self.transform(X, domains=domains if self.domains_ else None)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray:
+        """A name for each feature of :meth:`transform`."""
+        check_is_fitted(self)
+        count = as_network(self.module_).linear_layers[-1].in_features
+        prefix = type(self.module_).__name__.lower()
+        return np.array([f"{prefix}{index}" for index in range(count)], dtype=object)
+
+    @property
+    def whiteners_(self) -> dict[Hashable, Tensor]:
+        """For each stored domain, the matrix applied to its signals before the model."""
+        return self.whitening_.whiteners
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def _read_targets(self, y: Any, sample_weight: Any, n_trials: int) -> tuple[Tensor, Tensor, int]:
+        """The targets, each trial's weight and the number of outputs. Notes what y was like."""
+        raise NotImplementedError
+
+    def _train(self, examples: Examples, n_outputs: int, in_memory: int) -> None:
+        epochs = 1 if self.max_epochs is None else self.max_epochs
+        check_sizes(max_epochs=epochs, batch_size=self.batch_size)
+        check_range("lr", self.lr, low=1e-30)
+        check_range("weight_decay", self.weight_decay)
+        options, device = split_options(self._options, type(self).__name__), torch.device(self.device)
+        model, given = find_model(self.model, options.model), options.model
+        if options.own.get("warm_start") and hasattr(self, "module_"):
+            model, given = self.module_, {}
+        training = Training(
+            self._net,
+            self.max_epochs,
+            self.batch_size,
+            self.lr,
+            self.weight_decay,
+            self.callbacks or (),
+            self.verbose,
+            Randomness(self.random_state, device),
+            options.skorch,
+        )
+        beginning = begin(model, given, examples, n_outputs, training, device)
+        validation = options.own.get("train_split", self.validation)
+        result = train(beginning, examples, training, validation, in_memory)
+        self.module_ = result.network.module.eval()
+        self.history_, self.n_epochs_ = result.history, result.n_epochs
+
+    @torch.no_grad()
+    def _describe(self, whitened: Trials, members: Groups) -> None:
+        """Keep the training domains' mean features, and the spatial patterns."""
+        network, self.centering_, self.patterns_ = as_network(self.module_), None, None
+        if members and network.centers_features:
+            self.centering_ = Centering.fit(mean_features(network, whitened, members), members)
+        rows = thinned(torch.arange(len(whitened)), _INTERPRETED)
+        sample = whitened.subset(rows)
+        ids = domain_ids(members, members)[rows] if members else None
+        outputs = _outputs(network, sample, ids, features=False)
+        covariances = sample.map(lambda x: x if sample.matrices else covariance(x))
+        if members:  # back to the sensors, as in a typical domain
+            typical = torch.stack(list(self.whiteners_.values())).mean(0)
+            covariances = linalg.congruence(torch.linalg.pinv(typical).mH, covariances.to(typical))
+        try:
+            self.patterns_ = covarying_patterns(covariances, outputs)
+        except ValueError:  # a user's module may take matrices that are no covariances
+            return
+
+    def _patterns(self) -> Tensor:
+        if self.patterns_ is None:
+            raise ValueError("The training trials had no covariances, so there are no patterns.")
+        return self.patterns_
+
+    def _open(self, X: Any) -> Trials:
+        return open_trials(X, self.layout_, time_axis=self.time_axis)
+
+    def _adapt(self, trials: Trials, groups: Groups, memory: float | None) -> None:
+        network = as_network(self.module_)
+        with statistics_over(None):
+            whitening = self.whitening_.updated(trials, groups, memory)
+            whitened = whitening.apply(trials, groups)
+            if self.centering_ is not None:
+                means = mean_features(network, whitened, groups)
+                self.centering_ = self.centering_.updated(means, groups, memory)
+            elif network.norm is not None:
+                ids = domain_ids(groups, whitening.domains)
+                adapt_norm(network, whitened, ids, torch.arange(len(trials)), memory)
+        self.whitening_ = whitening
+
+    @torch.no_grad()
+    def _apply(self, X: Any, domains: Any, features: bool = False) -> Tensor:
+        """The outputs or the features. New domains are adapted to, and nothing is stored."""
+        check_is_fitted(self)
+        trials, network = self._open(X), as_network(self.module_)
+        groups = self._groups(len(trials), domains)
+        with statistics_over(None):
+            whitening = self.whitening_.including(trials, groups)
+            whitened = whitening.apply(trials, groups)
+            ids = domain_ids(groups, whitening.domains) if self.domains_ else None
+            unseen = [rows for label, rows in groups.items() if label not in self.domains_]
+            if unseen and ids is not None and network.norm is not None:
+                network = as_network(copy.deepcopy(self.module_))
+                adapt_norm(network, whitened, ids, torch.cat(unseen))
+            values = _outputs(network, whitened, ids, features)
+        if self.centering_ is None:
+            return values
+        layer = self.module_.last_layer
+        affine = torch.clone if features else lambda x: layer(x.to(layer.weight)).cpu()
+        return self.centering_.apply_(values, groups, affine)
+
+
+def _outputs(network: Network, trials: Trials, ids: Tensor | None, features: bool) -> Tensor:
+    function, device = network.features if features else network.head, network.weight.device
+    if ids is None:
+        return trials.map(lambda x: function(network.prepare(x)))
+    return trials.map(lambda x, ids: function(network.prepare(x), ids.to(device)), ids)
+
+
+def _examples(
+    trials: Trials, targets: Tensor, weights: Tensor, domains: Groups, groups: Any
+) -> Examples:
+    """The trials that count, a domain after a domain."""
+    ids = folds = domain_ids(domains, domains) if domains else None
+    if groups is not None:
+        members = read_domains(groups, len(trials))
+        folds = domain_ids(members, members)
+    rows = torch.arange(len(trials)) if ids is None else ids.argsort(stable=True)
+    rows = rows[weights[rows] > 0]
+    return Examples(trials, targets, weights / weights[rows].mean(), ids, folds, rows)
+
+
+def _bytes_in_memory(X: Any) -> int:
+    held = isinstance(X, np.ndarray | Tensor) and not isinstance(X, np.memmap)
+    return X.nbytes if held else 0
