@@ -9,6 +9,7 @@ with requires_extra("estimators"):
     from riemspd.estimators.domains import adapt
     from riemspd.estimators.interpret import patterns
     from riemspd.estimators.neural.classifier import SPDClassifier
+    from riemspd.estimators.neural.regressor import SPDRegressor
     from riemspd.estimators.scoring import scorer
     from riemspd.estimators.signals import Covariances, FilterBank
     from riemspd.estimators.spatial import CSP, SPoC
@@ -26,6 +27,7 @@ __all__ = [
     "Potato",
     "Recenter",
     "SPDClassifier",
+    "SPDRegressor",
     "SPoC",
     "TangentSpace",
     "XdawnCovariances",

@@ -149,7 +149,9 @@ class NetworkEstimator(TransformerMixin, DomainEstimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _read_targets(self, y: Any, sample_weight: Any, n_trials: int) -> tuple[Tensor, Tensor, int]:
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_trials: int
+    ) -> tuple[Tensor, Tensor, int]:
         """The targets, each trial's weight and the number of outputs. Notes what y was like."""
         raise NotImplementedError
 
@@ -158,7 +160,10 @@ class NetworkEstimator(TransformerMixin, DomainEstimator):
         check_sizes(max_epochs=epochs, batch_size=self.batch_size)
         check_range("lr", self.lr, low=1e-30)
         check_range("weight_decay", self.weight_decay)
-        options, device = split_options(self._options, type(self).__name__), torch.device(self.device)
+        options, device = (
+            split_options(self._options, type(self).__name__),
+            torch.device(self.device),
+        )
         model, given = find_model(self.model, options.model), options.model
         if options.own.get("warm_start") and hasattr(self, "module_"):
             model, given = self.module_, {}

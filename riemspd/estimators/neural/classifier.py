@@ -107,7 +107,9 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
         """The probability of each class, ``(trials, classes)``."""
         return self._apply(X, domains).softmax(-1).numpy()
 
-    def _read_targets(self, y: Any, sample_weight: Any, n_trials: int) -> tuple[Tensor, Tensor, int]:
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_trials: int
+    ) -> tuple[Tensor, Tensor, int]:
         self.classes_, labels = read_labels(y, n_trials)
         weights = read_weights(sample_weight, n_trials)
         if self.class_weight == "balanced":

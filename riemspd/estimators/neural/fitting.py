@@ -92,7 +92,9 @@ def train(
         if start is not None:
             set_readout(network, start.readout(kept.rows))
         net = training.run(network, kept, held_out)
-        restored = (c.best_epoch_ for _, c in net.callbacks_ if isinstance(c, EarlyStopping) and c.load_best)
+        restored = (
+            c.best_epoch_ for _, c in net.callbacks_ if isinstance(c, EarlyStopping) and c.load_best
+        )
         history, n_epochs = net.history, next(restored, len(net.history))
     measure_norms(network, examples, training.batch_size, training.randomness)
     return Fitted(network, history, n_epochs)

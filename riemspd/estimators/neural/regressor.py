@@ -36,7 +36,9 @@ class SPDRegressor(NetworkEstimator, DomainRegressor):
         tags.target_tags.multi_output = True
         return tags
 
-    def _read_targets(self, y: Any, sample_weight: Any, n_trials: int) -> tuple[Tensor, Tensor, int]:
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_trials: int
+    ) -> tuple[Tensor, Tensor, int]:
         targets = read_targets(y, n_trials)
         self.target_shape_ = tuple(targets.shape[1:])
         targets = targets.reshape(n_trials, -1)

@@ -37,7 +37,9 @@ class Randomness:
             self.seed = int(check_random_state(random_state).randint(2**31 - 1))
         self.generator = torch.Generator().manual_seed(self.seed)
         devices = {torch.device("cpu"), device}
-        self.states = {d: torch.Generator(d).manual_seed(self.seed + 1).get_state() for d in devices}
+        self.states = {
+            d: torch.Generator(d).manual_seed(self.seed + 1).get_state() for d in devices
+        }
 
     @contextmanager
     def lent(self) -> Iterator[None]:
@@ -51,7 +53,9 @@ class Randomness:
 
 
 def _swap(device: torch.device, state: torch.Tensor) -> torch.Tensor:
-    owner, place = (torch, ()) if device.type == "cpu" else (torch.get_device_module(device), (device,))
+    owner, place = (
+        (torch, ()) if device.type == "cpu" else (torch.get_device_module(device), (device,))
+    )
     old = owner.get_rng_state(*place)
     owner.set_rng_state(state, *place)
     return old

@@ -85,7 +85,9 @@ class Training:
     ) -> Net:
         """Train while the rate rises linearly and then falls along a cosine."""
         epochs, name = self.epochs(examples), type(network.module).__name__
-        with tqdm(total=stop_after or epochs, desc=name, unit="epoch", disable=not self.verbose) as bar:
+        with tqdm(
+            total=stop_after or epochs, desc=name, unit="epoch", disable=not self.verbose
+        ) as bar:
             net = self._net(network, examples, held_out, epochs, bar)
             net.notify("on_train_begin", X=examples, y=None)
             try:
@@ -100,7 +102,12 @@ class Training:
         return net
 
     def _net(
-        self, network: Network, examples: Examples, held_out: Examples | None, epochs: int, bar: tqdm
+        self,
+        network: Network,
+        examples: Examples,
+        held_out: Examples | None,
+        epochs: int,
+        bar: tqdm,
     ) -> Net:
         options = self._iterators() | copy.deepcopy(self.options)
         options.setdefault("optimizer", RiemannianAdam)
