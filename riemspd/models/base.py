@@ -129,6 +129,7 @@ class Model(ManifoldModule):
 
         Filters then only delay, and BiMaps keep what they are given. A model with a hidden layer,
         or with fewer dimensions than channels, stays as it is. The result says which happened.
+        Call it again once the batch norms have seen data, to undo any scaling of single features.
         """
         bimaps = [layer for layer in self.modules() if isinstance(layer, BiMap)]
         dense = [layer for layer in self._dense_layers() if isinstance(layer, nn.Linear)]

@@ -120,6 +120,11 @@ class Green(Model):
     def prepare(self, x: Tensor) -> Tensor:
         return without_flat_trials(self._signals(x, self.cov.min_samples))
 
+    def _start_filters(self, lag: int) -> None:
+        # Standardised, the many coordinates that hardly vary would count as much as the others.
+        norm: Any = self._dense_layers()[0]
+        norm.weight.div_(norm.gain(norm.moments.variance))
+
     def _embed(self, z: Tensor) -> Tensor:
         vectors = self.tangent(self.bimaps(self.shrinkage(self.cov(z))))
         return self.center(vectors.flatten(1))

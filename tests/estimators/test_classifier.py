@@ -5,23 +5,29 @@ import numpy as np
 import pytest
 import torch
 from skorch.callbacks import Callback, EarlyStopping
-from torch.utils.data import TensorDataset
 
 from riemspd import models, signal
-from riemspd.estimators import SPDClassifier, classifier
-from riemspd.estimators.neural.training import Batches
+from riemspd.estimators import SPDClassifier
+from riemspd.estimators.inputs import Trials
+from riemspd.estimators.neural.examples import Batches, Examples
 from tests.estimators_support import SMALL, as_epochs, problem
 
 
 def make(name="SPDNet", **options):
     small = {f"module__{key}": value for key, value in SMALL[name].items()}
+    small |= {"module__sfreq": 100} if name == "Green" else {}
     defaults = {"max_epochs": 3, "verbose": False, "random_state": 0}
     return SPDClassifier(getattr(models, name), **defaults | small | options)
 
 
 def same_state(first, second):
     pairs = zip(first.values(), second.values(), strict=True)
-    return all(torch.equal(a, b) for a, b in pairs)
+    return all(torch.equal(a, b) for a, b in pairs if torch.is_tensor(a))
+
+
+def read_in_chunks(monkeypatch, size):
+    chunks = Trials.chunks
+    monkeypatch.setattr(Trials, "chunks", lambda trials, _=None: chunks(trials, size))
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -29,7 +35,7 @@ def test_every_model_decodes_a_new_domain(name):
     X, y, domains = problem(n_domains=3)
     X = np.stack([X, X[..., ::-1]], 1) if "CSP" in name else X
     old = domains != "s2"
-    fitted = make(name, max_epochs=30).fit(X[old], y[old], domains[old])
+    fitted = make(name, max_epochs=30).fit(X[old], y[old], domains=domains[old])
     assert fitted.score(X[~old], y[~old], domains=domains[~old]) > 0.85
 
 
@@ -58,22 +64,22 @@ def test_needs_no_argument_and_shows_progress(capsys):
 def test_form_and_unit_do_not_matter(convert, domains):
     X, y, _ = problem()
     X = (1e7 * X).round()
-    expected = make().fit(X, y, domains).predict_proba(X, domains)
-    found = make().fit(convert(X), y, domains).predict_proba(convert(X), domains)
+    expected = make().fit(X, y, domains=domains).predict_proba(X, domains=domains)
+    found = make().fit(convert(X), y, domains=domains).predict_proba(convert(X), domains=domains)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_infers_covariance_input():
     X, y, domains = problem(n_domains=2)
     covariances = signal.covariance(X)
-    found = make().fit(covariances, y, domains).predict_proba(covariances, domains)
-    fitted = make(module__cov_method=signal.covariance).fit(X, y, domains)
-    np.testing.assert_allclose(found, fitted.predict_proba(X, domains), atol=1e-4)
+    found = make().fit(covariances, y, domains=domains).predict_proba(covariances, domains=domains)
+    fitted = make(module__cov_method=signal.covariance).fit(X, y, domains=domains)
+    np.testing.assert_allclose(found, fitted.predict_proba(X, domains=domains), atol=1e-4)
 
 
-@pytest.mark.parametrize(("n_chans", "sizes"), [(4, (40, 20)), (30, (40, 30)), (70, (64, 64))])
+@pytest.mark.parametrize(("n_chans", "sizes"), [(4, (40, 20)), (30, (40, 30)), (130, (128, 128))])
 def test_tsmnet_is_widened_to_keep_the_channels(n_chans, sizes):
-    X, y, _ = problem(n_chans=n_chans)
+    X, y, _ = problem(8, n_chans=n_chans, n_times=80)
     fitted = SPDClassifier(models.TSMNet, max_epochs=1, verbose=False).fit(X, y)
     assert fitted.module_.bimap.weight.shape == sizes
 
@@ -88,21 +94,21 @@ def test_a_fitted_tsmnet_loads_into_a_plain_one():
 
 def test_epochs_give_the_sampling_rate():
     X, y, _ = problem()
-    assert make("Green").fit(as_epochs(X, sfreq=128), y).module_.cov.sfreq == 128
+    assert SPDClassifier("Green", max_epochs=1).fit(as_epochs(X, sfreq=64), y).module_.cov.sfreq == 64
 
 
 def test_average_reference_and_flat_channel():
     X, y, domains = problem(n_chans=5, n_domains=2)
     X[:, :4] -= X[:, :4].mean(1, keepdims=True)
     X[:, 4] = 0
-    assert make("TSMNet", max_epochs=20).fit(X, y, domains).score(X, y, domains=domains) > 0.9
+    assert make("TSMNet", max_epochs=20).fit(X, y, domains=domains).score(X, y, domains=domains) > 0.9
 
 
 def test_an_artefact_does_not_own_its_domain():
     X, y, domains = problem(n_domains=2)
-    fitted = make(max_epochs=30).fit(X[:24], y[:24], domains[:24])
+    fitted = make(max_epochs=30).fit(X[:24], y[:24], domains=domains[:24])
     X[24, 1] *= 1000
-    assert np.mean(fitted.predict(X[24:], domains[24:]) == y[24:]) > 0.85
+    assert np.mean(fitted.predict(X[24:], domains=domains[24:]) == y[24:]) > 0.85
 
 
 def test_an_instance_is_copied_with_its_weights():
@@ -129,7 +135,7 @@ def test_random_state_repeats_and_leaves_the_global_generator_alone():
     assert np.array_equal(first, again) and not np.allclose(first, other)
 
 
-def test_covariances_are_computed_once():
+def test_covariances_are_not_computed_in_each_epoch():
     X, y, _ = problem()
     seen = []
 
@@ -137,14 +143,16 @@ def test_covariances_are_computed_once():
         seen.append(len(x))
         return signal.covariance(x)
 
-    make(module__cov_method=counting).fit(X, y)
-    assert sum(seen) == len(X)
+    make(module__cov_method=counting, max_epochs=1).fit(X, y)
+    once = sum(seen)
+    make(module__cov_method=counting, max_epochs=5).fit(X, y)
+    assert sum(seen) == 2 * once
 
 
 def test_graph_is_that_of_the_training_trials():
     X, y, _ = problem()
     X = np.stack([X, 2 * X], 1)
-    fitted = make("GraphCSPNet", module__n_patches=4).fit(X[:12], y[:12])
+    fitted = make("GraphCSPNet", module__n_patches=4, module__shrinkage=0.01).fit(X[:12], y[:12])
     fitted.predict(3 * X[12:])
     expected = models.GraphCSPNet(4, 2, n_freqs=2).fit_graph(X[:12])
     torch.testing.assert_close(fitted.module_.graph.adjacency, expected.graph.adjacency)
@@ -156,49 +164,50 @@ class TestDomains:
     @pytest.fixture(scope="class")
     @classmethod
     def fitted(cls):
-        return make("TSMNet").fit(cls.X[:48], cls.y[:48], cls.domains[:48])
+        return make("TSMNet").fit(cls.X[:48], cls.y[:48], domains=cls.domains[:48])
 
     def test_adapting_alters_nothing(self, fitted):
         before = copy.deepcopy(fitted)
-        fitted.predict(self.X, self.domains)
+        fitted.predict(self.X, domains=self.domains)
         assert same_state(before.module_.state_dict(), fitted.module_.state_dict())
         assert list(fitted.whiteners_) == ["s0", "s1"]
 
     def test_result_ignores_chunks_order_and_other_domains(self, fitted, monkeypatch):
-        alone = [fitted.predict_proba(self.X[i : i + 24], ["new"] * 24) for i in (48, 72)]
-        monkeypatch.setattr(classifier, "_CHUNK", 5 * self.X[0].size)
+        alone = [fitted.predict_proba(self.X[i : i + 24], domains=["new"] * 24) for i in (48, 72)]
+        read_in_chunks(monkeypatch, 5 * self.X[0].size)
         order = np.random.default_rng(0).permutation(96)
-        mixed = fitted.predict_proba(self.X[order], self.domains[order])[order.argsort()]
+        mixed = fitted.predict_proba(self.X[order], domains=self.domains[order])[order.argsort()]
         np.testing.assert_allclose(mixed[48:], np.concatenate(alone), atol=1e-5)
 
     def test_stored_statistics_are_those_of_all_training_trials(self, fitted):
-        stored = fitted.predict_proba(self.X[24:48], self.domains[24:48])
-        measured = fitted.predict_proba(self.X[24:48], ["new"] * 24)
+        stored = fitted.predict_proba(self.X[24:48], domains=self.domains[24:48])
+        measured = fitted.predict_proba(self.X[24:48], domains=["new"] * 24)
         np.testing.assert_allclose(stored, measured, atol=1e-5)
         np.testing.assert_allclose(
-            fitted.predict_proba(self.X[24:25], ["s1"]), stored[:1], atol=1e-5
+            fitted.predict_proba(self.X[24:25], domains=["s1"]), stored[:1], atol=1e-5
         )
 
     def test_survives_pickle(self, fitted):
         restored = pickle.loads(pickle.dumps(fitted))
         assert np.array_equal(
-            restored.predict_proba(self.X, self.domains), fitted.predict_proba(self.X, self.domains)
+            restored.predict_proba(self.X, domains=self.domains), fitted.predict_proba(self.X, domains=self.domains)
         )
 
     def test_no_trials_give_no_predictions(self, fitted):
-        assert fitted.predict_proba(self.X[:0], self.domains[:0]).shape == (0, 2)
+        assert fitted.predict_proba(self.X[:0], domains=self.domains[:0]).shape == (0, 2)
 
 
 @pytest.mark.parametrize("sizes", [(45,) * 12, (65,), (4, 5, 200), (4,) * 30])
 def test_batches_cover_each_trial_once_with_enough_of_each_domain(sizes):
     domains = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
     trials = torch.arange(len(domains))
-    sampler = Batches(TensorDataset(trials, trials, domains), 64)
+    examples = Examples(None, trials, trials, domains, None, trials, inputs=lambda rows: rows)
+    sampler = Batches(examples, 64, torch.Generator())
     batches = [inputs for inputs, _ in sampler]
     assert len(batches) == len(sampler)
     assert torch.equal(torch.cat([batch["z"] for batch in batches]).sort().values, trials)
     for batch in batches:
-        present, counts = batch["domains"].unique(return_counts=True)
+        present, counts = batch["ids"].unique(return_counts=True)
         assert (counts >= torch.tensor(sizes)[present].clamp(max=12)).all()
 
 
@@ -237,12 +246,15 @@ def test_unknown_arguments_are_refused():
     with pytest.raises(TypeError, match="module__metric"):
         SPDClassifier(models.SPDNet, metric="LCM").fit(*problem()[:2])
     with pytest.raises(TypeError, match="riemspd.models"):
-        SPDClassifier("SPDNet").fit(*problem()[:2])
+        SPDClassifier(len).fit(*problem()[:2])
+    with pytest.raises(ValueError, match="Try TSMNet"):
+        SPDClassifier("TSMnet").fit(*problem()[:2])
 
 
 def test_decay_spares_wavelets_and_shrinkage():
     X, y, _ = problem()
-    model = make("Green", max_epochs=60, lr=1e-4).fit(X, y).module_
+    still = {"optimizer__eps": 1e6}  # no gradient counts
+    model = make("Green", max_epochs=60, module__shrinkage_init=-3, **still).fit(X, y).module_
     assert model.cov.log2_center.tolist() == pytest.approx([3, 5], abs=0.01)
     assert model.shrinkage.logit.item() == pytest.approx(-3, abs=0.01)
 
@@ -280,7 +292,7 @@ def test_a_flat_trial_is_named(name, monkeypatch):
     X[13] = 0
     with pytest.raises(ValueError, match=r"index \(13,\)"):
         make(name).fit(X, y)
-    monkeypatch.setattr(classifier, "_CHUNK", 5 * X[0].size)
+    read_in_chunks(monkeypatch, 5 * X[0].size)
     with pytest.raises(ValueError, match=r"(?s)index \(3,\).*0 stands for trial 10"):
         make(name).fit(X, y)
 

@@ -45,7 +45,7 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
         batch_size: about how many trials make a batch.
         class_weight: as in scikit-learn. By default each class counts alike in the loss, however
             few its trials.
-        callbacks: further skorch callbacks. A scheduler or early stopping replaces the built-in one.
+        callbacks: further skorch callbacks. A scheduler or early stopping replaces our own.
         transductive: treat a call without ``domains`` as one new domain.
         time_axis: which axis of X holds the samples, if not the last.
         device: where to train and predict.

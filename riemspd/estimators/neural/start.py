@@ -74,6 +74,7 @@ def best_start(
         size = max(_FEATURES // network.linear_layers[0].in_features, _FEWEST)
         prepared = sample.sample(size, randomness.generator).prepared_by(network)
         measure_norms(network, prepared, batch_size, randomness)
+        network.module.start_transparent(data)
         start = Start(network, prepared, _vectors(network, prepared))
         readout = start.readout()
         if best is None or readout.correlation > best[1].correlation:
@@ -113,7 +114,9 @@ def describe(trials: Trials, n_outputs: int) -> Data:
     *bands, n_chans = trials.layout.shape
     band = None if trials.matrices else _band(trials)
     n_bands = bands[0] if bands else None
-    return Data(n_chans, n_outputs, n_bands, trials.matrices, trials.layout.sfreq, band)
+    hermitian = trials.take(slice(1)).is_complex()
+    sfreq = trials.layout.sfreq
+    return Data(n_chans, n_outputs, n_bands, trials.matrices, sfreq, band, hermitian=hermitian)
 
 
 def _band(trials: Trials) -> tuple[float, float] | None:
