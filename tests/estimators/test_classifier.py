@@ -94,14 +94,18 @@ def test_a_fitted_tsmnet_loads_into_a_plain_one():
 
 def test_epochs_give_the_sampling_rate():
     X, y, _ = problem()
-    assert SPDClassifier("Green", max_epochs=1).fit(as_epochs(X, sfreq=64), y).module_.cov.sfreq == 64
+    assert (
+        SPDClassifier("Green", max_epochs=1).fit(as_epochs(X, sfreq=64), y).module_.cov.sfreq == 64
+    )
 
 
 def test_average_reference_and_flat_channel():
     X, y, domains = problem(n_chans=5, n_domains=2)
     X[:, :4] -= X[:, :4].mean(1, keepdims=True)
     X[:, 4] = 0
-    assert make("TSMNet", max_epochs=20).fit(X, y, domains=domains).score(X, y, domains=domains) > 0.9
+    assert (
+        make("TSMNet", max_epochs=20).fit(X, y, domains=domains).score(X, y, domains=domains) > 0.9
+    )
 
 
 def test_an_artefact_does_not_own_its_domain():
@@ -190,7 +194,8 @@ class TestDomains:
     def test_survives_pickle(self, fitted):
         restored = pickle.loads(pickle.dumps(fitted))
         assert np.array_equal(
-            restored.predict_proba(self.X, domains=self.domains), fitted.predict_proba(self.X, domains=self.domains)
+            restored.predict_proba(self.X, domains=self.domains),
+            fitted.predict_proba(self.X, domains=self.domains),
         )
 
     def test_no_trials_give_no_predictions(self, fitted):

@@ -9,7 +9,6 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit
 from skorch.callbacks import Callback
 
-import riemspd
 from riemspd import models, nn, signal
 from riemspd.estimators import SPDClassifier, SPDRegressor
 from riemspd.estimators.neural import examples, loop, ridge
@@ -127,7 +126,9 @@ def test_transform_gives_what_the_last_layer_sees(name):
     fitted = SPDClassifier(name, **UNTRAINED).fit(X[:48], y[:48], domains=DOMAINS[:48])
     features = fitted.transform(X, domains=DOMAINS)
     logits = fitted.module_.last_layer(torch.tensor(features)).detach()
-    np.testing.assert_allclose(logits.softmax(1), fitted.predict_proba(X, domains=DOMAINS), atol=1e-4)
+    np.testing.assert_allclose(
+        logits.softmax(1), fitted.predict_proba(X, domains=DOMAINS), atol=1e-4
+    )
     assert len(fitted.get_feature_names_out()) == features.shape[1]
 
 
@@ -221,7 +222,9 @@ class TestAdaptation:
     def test_a_fine_tuned_model_forgets_the_old_domains(self, name):
         old = SPDClassifier(name, **UNTRAINED).fit(X, y, domains=DOMAINS).module_
         fitted = SPDClassifier(old, **UNTRAINED).fit(X[:24], y[:24], domains=DOMAINS[:24])
-        first, second = np.split(fitted.predict_proba(X[[*range(24, 48)] * 2], domains=[1] * 24 + [2] * 24), 2)
+        first, second = np.split(
+            fitted.predict_proba(X[[*range(24, 48)] * 2], domains=[1] * 24 + [2] * 24), 2
+        )
         np.testing.assert_allclose(first, second, atol=1e-5)
 
 

@@ -20,6 +20,7 @@ from riemspd.estimators import (
     Potato,
     Recenter,
     SPDClassifier,
+    SPDRegressor,
     SPoC,
     TangentSpace,
     XdawnCovariances,
@@ -50,6 +51,9 @@ class Tabular:
 
 
 class TabularClassifier(Tabular, SPDClassifier): ...
+
+
+class TabularRegressor(Tabular, SPDRegressor): ...
 
 
 class TabularMDM(Tabular, MDM): ...
@@ -106,7 +110,8 @@ def rows_as_trials(monkeypatch, estimator):
 
 @parametrize_with_checks(
     [
-        TabularClassifier(models.SPDNet, lr=0.1, verbose=False, random_state=0),
+        TabularClassifier("SPDNet", max_epochs=1, verbose=False, random_state=0),
+        TabularRegressor("SPDNet", max_epochs=1, verbose=False, random_state=0),
         TabularMDM(),
         TabularTangentSpace(),
         TabularCovariances(),
@@ -124,8 +129,6 @@ def rows_as_trials(monkeypatch, estimator):
 )
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_scikit_learn_checks(estimator, check, rows_as_trials):
-    if "class_weight" in str(check):  # it asks for 1,000 iterations, but by the name max_iter
-        estimator = clone(estimator).set_params(max_epochs=1000)
     check(estimator)
 
 

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
@@ -24,6 +23,7 @@ from riemspd.estimators.neural.options import find_model, split_options
 from riemspd.estimators.neural.seeding import Randomness
 from riemspd.estimators.neural.statistics import adapt_norm, mean_features, thinned
 from riemspd.estimators.neural.training import DEFAULT_RATE, Training
+from riemspd.estimators.steps import Step
 from riemspd.estimators.whitening import Whitening
 from riemspd.nn import statistics_over
 from riemspd.nn.inputs import check_range, check_sizes
@@ -32,7 +32,7 @@ from riemspd.signal import covariance
 _INTERPRETED = 256  # trials from which the spatial patterns are estimated
 
 
-class NetworkEstimator(TransformerMixin, DomainEstimator):
+class NetworkEstimator(Step, DomainEstimator):
     """Fits a torch module, and applies it a chunk at a time."""
 
     __metadata_request__fit = {"groups": True}
@@ -132,12 +132,10 @@ class NetworkEstimator(TransformerMixin, DomainEstimator):
             domains = np.full(len(y), self.domains_[0])
         return self.transform(X, domains=domains if self.domains_ else None)
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray:
-        """A name for each feature of :meth:`transform`."""
-        check_is_fitted(self)
-        count = as_network(self.module_).linear_layers[-1].in_features
-        prefix = type(self.module_).__name__.lower()
-        return np.array([f"{prefix}{index}" for index in range(count)], dtype=object)
+    @property
+    def n_features_out_(self) -> int:  # type: ignore[override]
+        """The length of the features."""
+        return as_network(self.module_).linear_layers[-1].in_features
 
     @property
     def whiteners_(self) -> dict[Hashable, Tensor]:

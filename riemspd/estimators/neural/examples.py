@@ -111,7 +111,7 @@ def _sent(x: Tensor, device: torch.device) -> Tensor:
     return x.to(device, non_blocking=device.type == "cuda")
 
 
-def on_device(batch: Batch, device: torch.device) -> Batch:
+def batch_on(batch: Batch, device: torch.device) -> Batch:
     """The batch on the device, without waiting for the work queued there."""
     inputs, targets = batch
     return {name: _sent(x, device) for name, x in inputs.items()}, _sent(targets, device)

@@ -13,7 +13,7 @@ from skorch.utils import TeeGenerator
 from torch import Tensor, nn
 
 from riemspd import checks
-from riemspd.estimators.neural.examples import Batch, Batches, Examples, InOrder, on_device
+from riemspd.estimators.neural.examples import Batch, Batches, Examples, InOrder, batch_on
 from riemspd.estimators.neural.network import Network, as_network
 from riemspd.estimators.neural.seeding import Randomness
 from riemspd.estimators.neural.statistics import measure_domains
@@ -59,7 +59,7 @@ class Net(NeuralNet):
 
     def _some(self, examples: Examples) -> Batch:
         batch = next(iter(Batches(examples, self.batch_size, self.randomness.generator)))
-        return on_device(batch, self.network_.weight.device)
+        return batch_on(batch, self.network_.weight.device)
 
     def check_data(self, X: Any, y: Any = None) -> None:
         """The estimator has checked them."""
@@ -67,7 +67,7 @@ class Net(NeuralNet):
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
         if not isinstance(x, Mapping):
             return self.network_.head(self.network_.prepare(torch.as_tensor(x)))
-        x = on_device((dict(x), x["weights"]), self.network_.weight.device)[0]
+        x = batch_on((dict(x), x["weights"]), self.network_.weight.device)[0]
         outputs = type(self.network_).batch_outputs
         if self.compile:
             outputs = torch.compile(outputs, **self.get_params_for("compile"))
@@ -79,7 +79,7 @@ class Net(NeuralNet):
 
     def losses(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Each trial's weighted loss, or the batch's if the criterion gives no more."""
-        inputs, targets = on_device(({"weights": weights}, targets), outputs.device)
+        inputs, targets = batch_on(({"weights": weights}, targets), outputs.device)
         losses = self.criterion_(*self._compared(outputs, targets))
         return losses.reshape(len(outputs) if losses.ndim else 1, -1).mean(1) * inputs["weights"]
 

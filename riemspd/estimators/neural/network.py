@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from riemspd.estimators.inputs import Trials
+from riemspd.estimators.steps import on_device
 from riemspd.models.base import Model
 from riemspd.nn import DomainBatchNorm
 
@@ -112,7 +113,7 @@ class ModelNetwork(Network):
         return self.module.undecayed()
 
     def fit_statistics(self, trials: Trials) -> None:
-        self.module.fit_statistics(self._on_device(chunk) for chunk in trials)
+        self.module.fit_statistics(on_device(chunk, self.weight.device) for chunk in trials)
 
     def is_ready(self, trials: Trials) -> bool:
         if self.module.scale.scale != "auto" or not self.module.scale.fitted:
@@ -124,7 +125,7 @@ class ModelNetwork(Network):
         return True
 
     def prepare(self, x: Tensor) -> Tensor:
-        return self.module.prepare(self._on_device(x))
+        return self.module.prepare(on_device(x, self.weight.device))
 
     def head(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
         return self.module.head(z, None if self.centers_features else ids)
@@ -149,10 +150,6 @@ class ModelNetwork(Network):
         together = (ids[:, None] == ids).to(features)
         shares = together / together.sum(1, keepdim=True)
         return self.module.last_layer(features - shares @ features + mean)
-
-    def _on_device(self, x: Tensor) -> Tensor:
-        """In their own precision, in which an offset is removed, if the device has it."""
-        return super().prepare(x) if self.weight.device.type == "mps" else x.to(self.weight.device)
 
 
 def as_network(module: nn.Module) -> Network:

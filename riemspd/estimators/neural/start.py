@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from riemspd.estimators.inputs import Trials
-from riemspd.estimators.neural.examples import Examples, InOrder, on_device
+from riemspd.estimators.neural.examples import Examples, InOrder, batch_on
 from riemspd.estimators.neural.network import ModelNetwork, Network
 from riemspd.estimators.neural.ridge import Readout, fit_readout
 from riemspd.estimators.neural.seeding import Randomness
@@ -98,7 +98,7 @@ def _vectors(network: Network, examples: Examples) -> Tensor:
     layer, batches = network.linear_layers[0], InOrder(examples)
     vectors = torch.empty(len(examples), layer.in_features, dtype=layer.weight.dtype)
     for places, batch in zip(batches.pieces, batches, strict=True):
-        inputs = on_device(batch, layer.weight.device)[0]
+        inputs = batch_on(batch, layer.weight.device)[0]
         vectors[places] = network.input_of(layer, inputs["z"], inputs.get("ids")).cpu()
     if examples.ids is not None and network.centers_features:
         counts = examples.ids[examples.rows].unique_consecutive(return_counts=True)[1]

@@ -9,7 +9,7 @@ from torch.optim.swa_utils import update_bn
 
 from riemspd.estimators.domains import Groups
 from riemspd.estimators.inputs import Trials
-from riemspd.estimators.neural.examples import Batches, Examples, InOrder, on_device
+from riemspd.estimators.neural.examples import Batches, Examples, InOrder, batch_on
 from riemspd.estimators.neural.network import Network
 from riemspd.estimators.neural.seeding import Randomness
 
@@ -38,7 +38,7 @@ def measure_norms(
         sample = examples.sample(ENOUGH, randomness.generator)
         batches = Batches(sample, batch_size, randomness.generator)
         with randomness.lent():
-            update_bn((on_device(batch, device) for batch in batches), _Replay(network))
+            update_bn((batch_on(batch, device) for batch in batches), _Replay(network))
     measure_domains(network, examples)
 
 
@@ -54,7 +54,7 @@ def measure_domains(network: Network, examples: Examples) -> None:
     for domain in [None] if ids is None else ids.unique():
         members = examples if domain is None else examples.only(ids == domain)
         batches = InOrder(members.only(thinned(torch.arange(len(members)))))
-        inputs = (on_device(batch, device)[0] for batch in batches)
+        inputs = (batch_on(batch, device)[0] for batch in batches)
         matrices = torch.cat([network.matrices(x["z"], x.get("ids")) for x in inputs])
         norm.measure(matrices, None if domain is None else domain.expand(len(matrices)))
 
