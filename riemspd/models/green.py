@@ -99,9 +99,8 @@ class Green(Model):
 
     @classmethod
     def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        octaves = {}
-        if data.band and not given.keys() & {"oct_min", "oct_max"}:
-            sfreq = given.get("sfreq", data.sfreq)
+        octaves, sfreq = {}, given.get("sfreq", data.sfreq)
+        if data.band and sfreq and not given.keys() & {"oct_min", "oct_max"}:
             low, high = (math.log2(min(edge, 0.45) * sfreq) for edge in data.band)
             octaves = {"oct_min": low, "oct_max": high}
         return [octaves | {"shrinkage_init": math.log(a / (1 - a))} for a in SHRINKAGES]

@@ -183,12 +183,14 @@ class TestDomains:
         mixed = fitted.predict_proba(self.X[order], domains=self.domains[order])[order.argsort()]
         np.testing.assert_allclose(mixed[48:], np.concatenate(alone), atol=1e-5)
 
-    def test_stored_statistics_are_those_of_all_training_trials(self, fitted):
-        stored = fitted.predict_proba(self.X[24:48], domains=self.domains[24:48])
-        measured = fitted.predict_proba(self.X[24:48], domains=["new"] * 24)
+    def test_stored_statistics_are_those_of_all_training_trials(self):
+        X, y, domains = problem(40, n_domains=2)  # so many lean on no other domain
+        fitted = make("TSMNet").fit(X, y, domains=domains)
+        stored = fitted.predict_proba(X[40:], domains=domains[40:])
+        measured = fitted.predict_proba(X[40:], domains=["new"] * 40)
         np.testing.assert_allclose(stored, measured, atol=1e-5)
         np.testing.assert_allclose(
-            fitted.predict_proba(self.X[24:25], domains=["s1"]), stored[:1], atol=1e-5
+            fitted.predict_proba(X[40:41], domains=["s1"]), stored[:1], atol=1e-5
         )
 
     def test_survives_pickle(self, fitted):
@@ -237,7 +239,7 @@ def test_an_interrupted_fit_leaves_the_last_one():
         (make(), lambda X: X[:, None], "stack=True"),
         (make("TSMNet"), signal.covariance, "needs signals"),
         (make(max_epochs=0), np.asarray, "max_epochs"),
-        (SPDClassifier(models.SPDNet(4, 3)), np.asarray, "n_outputs=3.* 2 classes"),
+        (SPDClassifier(models.SPDNet(4, 3)), np.asarray, "n_outputs=3.* 2 outputs"),
         (SPDClassifier(models.SPDNet(4, 2), module__metric="LCM"), np.asarray, "already built"),
     ],
 )

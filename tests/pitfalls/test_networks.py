@@ -57,7 +57,7 @@ def test_matrices_that_are_not_symmetric_are_named(fault):
     spread = np.sqrt(np.einsum("tii->ti", covariances))
     correlations = covariances / spread[:, None] / spread[..., None]
     correlations[7, 0, 1] += 0.002
-    with pytest.raises(ValueError, match=r"(?s)symmetric.*\b7\b|\b7\b.*symmetric|\(0,\)"):
+    with pytest.raises(ValueError, match=rf"X\[{7 if fault == 'one entry' else 0}\] is not symm"):
         SPDClassifier(models.SPDNet, **QUICK).fit(
             correlations if fault == "one entry" else np.triu(correlations), y
         )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.utils import TeeGenerator
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from riemspd import checks
 from riemspd.estimators.neural.examples import Batch, Batches, Examples, InOrder, batch_on
@@ -60,6 +61,11 @@ class Net(NeuralNet):
     def _some(self, examples: Examples) -> Batch:
         batch = next(iter(Batches(examples, self.batch_size, self.randomness.generator)))
         return batch_on(batch, self.network_.weight.device)
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
+        if isinstance(dataset, Examples):
+            return super().get_iterator(dataset, training)
+        return DataLoader(dataset, self.batch_size)  # raw trials, from a callback or a pickle
 
     def check_data(self, X: Any, y: Any = None) -> None:
         """The estimator has checked them."""
