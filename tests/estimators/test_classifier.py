@@ -300,7 +300,7 @@ def test_a_flat_trial_is_named(name, monkeypatch):
     with pytest.raises(ValueError, match=r"index \(13,\)"):
         make(name).fit(X, y)
     read_in_chunks(monkeypatch, 5 * X[0].size)
-    with pytest.raises(ValueError, match=r"(?s)index \(3,\).*0 stands for trial 10"):
+    with pytest.raises(ValueError, match=r"index \(13,\)"):
         make(name).fit(X, y)
 
 

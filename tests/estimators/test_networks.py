@@ -171,7 +171,9 @@ class TestRegressor:
     @pytest.mark.parametrize("model", ["SPDNet", "TSMNet", models.SPDNet(4, 2), Custom()])
     def test_several_outputs_in_any_unit(self, model):
         (x, logs), (new, truth) = powers(), powers(seed=1)
-        fitted = SPDRegressor(model, lr=0.05, weight_decay=0.5, **QUIET).fit(x, logs * self.UNITS + self.OFFSETS)
+        fitted = SPDRegressor(model, lr=0.05, weight_decay=0.5, **QUIET).fit(
+            x, logs * self.UNITS + self.OFFSETS
+        )
         assert fitted.score(new, truth * self.UNITS + self.OFFSETS) > 0.8
         np.testing.assert_allclose(
             fitted.module_(torch.tensor(new)).detach() / torch.tensor(self.UNITS),

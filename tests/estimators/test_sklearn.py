@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sklearn
+import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -26,6 +27,7 @@ from riemspd.estimators import (
     XdawnCovariances,
     inputs,
 )
+from riemspd.estimators.neural.base import NetworkEstimator
 from riemspd.estimators.points import PointEstimator
 from tests.estimators_support import as_epochs, problem
 
@@ -37,6 +39,11 @@ NETWORK = SPDClassifier(models.SPDNet, **QUICK)
 TABLES_ONLY = {
     "check_n_features_in_after_fitting": "expects the message to count features, not channels",
     "check_estimators_empty_data_messages": "likewise",
+}
+# The checks compare subsets to 1e-7, which is below float32's rounding.
+CHECKED = QUICK | {"max_epochs": 1, "module__dtype": torch.float64}
+REPEATS = {
+    "check_sample_weight_equivalence_on_dense_data": "repeats alter batches and held-out trials"
 }
 COMPLEX = {"check_complex_data": "Hermitian matrices are taken, so the message is another"}
 
@@ -101,6 +108,7 @@ def rows_as_trials(monkeypatch, estimator):
         if table.ndim == 2 and table.dtype.kind in "iufcO":
             table = table.astype(complex if table.dtype.kind == "c" else float)[..., None]
             sizes = table + np.hypot(table.real, 1)  # positive, and still NaN or infinite
+            sizes = sizes**0.5 if isinstance(estimator, NetworkEstimator) else sizes  # one unit
             matrices = isinstance(estimator, PointEstimator)
             X = sizes * np.eye(sizes.shape[1]) if matrices else waves(sizes)
         return plain_open(X, fitted, time_axis)
@@ -110,8 +118,8 @@ def rows_as_trials(monkeypatch, estimator):
 
 @parametrize_with_checks(
     [
-        TabularClassifier("SPDNet", max_epochs=1, verbose=False, random_state=0),
-        TabularRegressor("SPDNet", max_epochs=1, verbose=False, random_state=0),
+        TabularClassifier("SPDNet", **CHECKED),
+        TabularRegressor("SPDNet", **CHECKED),
         TabularMDM(),
         TabularTangentSpace(),
         TabularCovariances(),
@@ -124,7 +132,9 @@ def rows_as_trials(monkeypatch, estimator):
         TabularFilterBank(100, (8, 30)),
     ],
     expected_failed_checks=lambda e: (
-        TABLES_ONLY | (COMPLEX if isinstance(e, PointEstimator) else {})
+        TABLES_ONLY
+        | (REPEATS if isinstance(e, NetworkEstimator) else {})
+        | (COMPLEX if isinstance(e, PointEstimator) else {})
     ),
 )
 @pytest.mark.filterwarnings("ignore:invalid value")

@@ -79,7 +79,6 @@ class NetworkEstimator(Step, DomainEstimator):
         """Set arguments, including those such as ``module__metric``."""
         named = self._get_param_names()
         options = {name: value for name, value in params.items() if name not in named}
-        split_options(options, type(self).__name__)
         super().set_params(**{name: value for name, value in params.items() if name in named})
         self._options = self._options | options
         return self
@@ -144,7 +143,7 @@ class NetworkEstimator(Step, DomainEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.transformer_tags.preserves_dtype = []  # the features have the model's precision
         return tags
 
     def _read_targets(
@@ -206,11 +205,17 @@ class NetworkEstimator(Step, DomainEstimator):
             raise ValueError("The training trials had no covariances, so there are no patterns.")
         return self.patterns_
 
+    def _network(self) -> Network:
+        network = as_network(self.module_)
+        if network.weight.device.type != torch.device(self.device).type:  # as after loading
+            self.module_.to(self.device)
+        return network
+
     def _open(self, X: Any) -> Trials:
         return open_trials(X, self.layout_, time_axis=self.time_axis)
 
     def _adapt(self, trials: Trials, groups: Groups, memory: float | None) -> None:
-        network = as_network(self.module_)
+        network = self._network()
         with statistics_over(None):
             whitening = self.whitening_.updated(trials, groups, memory)
             whitened = whitening.apply(trials, groups)
@@ -226,7 +231,7 @@ class NetworkEstimator(Step, DomainEstimator):
     def _apply(self, X: Any, domains: Any, features: bool = False) -> Tensor:
         """The outputs or the features. New domains are adapted to, and nothing is stored."""
         check_is_fitted(self)
-        trials, network = self._open(X), as_network(self.module_)
+        trials, network = self._open(X), self._network()
         groups = self._groups(len(trials), domains)
         with statistics_over(None):
             whitening = self.whitening_.including(trials, groups)

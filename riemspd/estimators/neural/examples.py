@@ -87,7 +87,7 @@ class Examples(skorch.dataset.Dataset):
         size = network.prepare(self.trials.take(rows[:1])).nbytes * len(self)
         if size > _KEPT + in_memory and size > _free_memory(device) / 2:
             return replace(self, inputs=lambda rows: _prepared(self.trials, rows, network))
-        kept = self.unprepared().map(network.prepare)
+        kept = _prepared(self.trials, rows, network)
         kept = kept.to(device) if size <= _free_memory(device) / 2 else kept
         places = torch.zeros_like(self.weights, dtype=torch.int64)
         places[rows] = torch.arange(len(rows))
@@ -98,8 +98,9 @@ class Examples(skorch.dataset.Dataset):
 def _prepared(trials: Trials, rows: Tensor, network: Network) -> Tensor:
     try:
         return trials.subset(rows).map(network.prepare)
-    except ValueError as error:
-        error.add_note(f"Any index here counts within the trials {rows.tolist()} of X.")
+    except ValueError:
+        if not torch.equal(rows, torch.arange(len(rows))):
+            trials.map(lambda x: network.prepare(x).new_empty(len(x)))  # names it as X counts
         raise
 
 

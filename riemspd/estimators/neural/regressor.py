@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -18,6 +17,7 @@ class SPDRegressor(NetworkEstimator, DomainRegressor):
     y is ``(trials,)`` or ``(trials, outputs)``, in any unit, and ``module_`` answers in that unit.
     The arguments, inputs and attributes are those of :class:`SPDClassifier`, without the classes.
 
+    >>> import torch
     >>> power = torch.linspace(1, 3, 40)
     >>> X = torch.randn(40, 3, 500) * power.exp()[:, None, None]
     >>> SPDRegressor("SPDNet", verbose=False).fit(X, power).score(X, power) > 0.95
@@ -28,7 +28,7 @@ class SPDRegressor(NetworkEstimator, DomainRegressor):
 
     def predict(self, X: Any, *, domains: Any = None) -> NDArray:
         """The predicted targets, shaped as y was."""
-        outputs = self._apply(X, domains).to(torch.float64)
+        outputs = self._apply(X, domains)
         return outputs.reshape(len(outputs), *self.target_shape_).numpy()
 
     def __sklearn_tags__(self) -> Any:
