@@ -20,7 +20,7 @@ SUITES = {
     "geometry": ["geometry.sweep"],
     "layers": ["layers.sweep"],
     "models": ["models.sweep"],
-    "estimators": ["estimators.sweep"],
+    "estimators": ["estimators.sweep", "networks.sweep"],
 }
 SWEEP = ["geometry", "layers", "models", "estimators"]  # hundreds of cases, so one round of each
 GROUPS = {"sweep": SWEEP, "all": list(SUITES)}

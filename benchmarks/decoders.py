@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 from skorch import NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import LRScheduler
 
-from benchmarks.protocols import SCORES
+from benchmarks.protocols import FLICKER_BANDS, SCORES
 from riemspd import estimators
 
 PENALTIES = (1e3, 1e2, 1e1, 1, 1e-1, 1e-2)
@@ -167,12 +167,25 @@ def automatic(task, seed):
     return _ours(task, task.X, kind(task.sfreq, task.band, False, seed), ["domains", "groups"])
 
 
-def network(name, task, seed):
-    """One of our networks on its defaults. For SSVEP it is told the frequencies, as the peer is."""
-    from riemspd import models
+NETWORKS = ["SPDNet", "PhaseSPDNet", "SPDNetAE", "TSMNet", "EEGSPDNet", "MAtt", "Green"]
+BAND_NETWORKS = ["TensorCSPNet", "GraphCSPNet"]
 
-    estimator = estimators.SPDClassifier(getattr(models, name), verbose=False, random_state=seed)
-    return _ours(task, task.for_experts(), estimator, ["domains"])
+
+def network(name, task, seed):
+    """One of our networks on its defaults. For SSVEP it is told the frequencies, as the peer is.
+
+    For motor imagery, a network that takes bands gets the task's own, cut into parts of 4 Hz.
+    """
+    kind = estimators.SPDRegressor if task.metric == "R²" else estimators.SPDClassifier
+    rate = {"module__sfreq": task.sfreq} if name == "Green" else {}
+    if name not in BAND_NETWORKS:
+        X = task.for_experts()
+    elif task.kind == "ssvep":
+        X = task.in_bands(FLICKER_BANDS)
+    else:
+        X = task.in_bands([(low, low + 4) for low in range(*task.band, 4)])
+    estimator = kind(name, verbose=False, random_state=seed, **rate)
+    return _ours(task, X, estimator, ["domains", "groups"])
 
 
 def methods(task):
@@ -186,6 +199,7 @@ def methods(task):
     }
     if task.kind == "imagery":
         found["MOABB ACM+TS+SVM"] = moabb_leader
-    if task.metric != "R²":
-        found["riemspd TSMNet"] = partial(network, "TSMNet")
+    oscillatory = task.kind in ("imagery", "ssvep")
+    for name in NETWORKS + BAND_NETWORKS if oscillatory else ["SPDNet", "TSMNet"]:
+        found[f"riemspd {name}"] = partial(network, name)
     return found

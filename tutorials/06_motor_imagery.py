@@ -43,7 +43,9 @@ train = one & ~test
 
 pipeline = make_pipeline(
     FilterBank(data.sfreq, crop=(160, 640)),
-    SPDClassifier(GraphCSPNet, module__epoch_duration=3.0, random_state=0, verbose=False),
+    SPDClassifier(
+        GraphCSPNet, module__n_patches=4, module__epoch_duration=3.0, random_state=0, verbose=False
+    ),
 )
 pipeline.fit(data.X[train], hands[train])
 print(f"Held-out run: {pipeline.score(data.X[test], hands[test]):.1%} of {test.sum()} trials")
