@@ -17,6 +17,7 @@ import riemspd
 from riemspd import SPD, estimators, models, nn, signal
 from tests.habits_support import EXAMPLES, MODELS, assert_same, each
 from tests.layers_support import two_classes
+from tests.storage_support import ESTIMATORS, answers, fitted
 
 
 @pytest.fixture
@@ -44,6 +45,18 @@ def test_a_loaded_module_predicts_and_trains_alike(example, path):
     loaded = reloaded(module, path)
     assert repr(loaded) == repr(module)
     assert_same(example, example.train(loaded, [2]), example.train(module, [2]))
+
+
+def test_no_estimator_is_missing():
+    assert set(ESTIMATORS) - {"Pipeline"} == {n for n in estimators.__all__ if n[0].isupper()}
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_loaded_estimator_predicts_and_adapts_alike(name, path):
+    estimator = fitted(name)
+    loaded = reloaded(estimator, path)
+    assert repr(loaded) == repr(estimator)
+    np.testing.assert_equal(answers(name, loaded), answers(name, estimator))
 
 
 def test_changes_after_construction_are_kept(path):

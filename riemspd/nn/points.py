@@ -69,4 +69,5 @@ def on_manifold(weight: Tensor, manifold: Manifold) -> Tensor:
         )
     if not manifold.metric.symmetric:
         return weight
-    return linalg.sym(weight.tril() + weight.tril(-1))
+    point = weight.tril() + weight.tril(-1).mH
+    return linalg.sym(point) if point.is_complex() else point  # whose diagonal must be real

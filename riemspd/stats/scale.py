@@ -6,6 +6,7 @@ both give.
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,6 +64,16 @@ def gains(variances: Tensor, amplitude: Tensor) -> Tensor:
     return ratios.masked_fill((ratios >= 1 / _ORDINARY) & (ratios <= _ORDINARY), 1)
 
 
+def plainly_in_unit(variances: Tensor, expected: Tensor | float) -> bool:
+    """Whether a free look shows that every channel is finite and near the amplitude expected."""
+    if not (checks.can_look(variances) and variances.numel()):
+        return False
+    sizes = expected.numpy(force=True) if isinstance(expected, Tensor) else expected
+    squares, found = np.square(sizes, dtype=np.float64), variances.numpy(force=True)
+    inside = (found > squares / _OTHER_UNIT**2) & (found < squares * _OTHER_UNIT**2)
+    return bool(inside.all())
+
+
 def check_unit(
     variances: Tensor,
     expected: Tensor | float,
@@ -84,14 +95,9 @@ def check_unit(
     Traceback (most recent call last):
     ValueError: Trial 2 seems to be in another unit...
     """
-    if not variances.numel():
-        return
     variances = variances.detach()
-    if checks.can_look(variances):
-        least, most = map(float, variances.aminmax())
-        size = float(expected)
-        if (size / _OTHER_UNIT) ** 2 <= least and most <= (size * _OTHER_UNIT) ** 2:
-            return
+    if not variances.numel() or plainly_in_unit(variances, expected):
+        return
     ratios = trial_amplitudes(variances) / expected
     distances, count = ratios.log().abs(), ratios.shape[0]
     off = distances > math.log(_OTHER_UNIT)

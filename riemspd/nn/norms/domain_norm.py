@@ -66,6 +66,12 @@ class DomainBatchNorm(DomainTable):
 
     def _normalize(self, x: Tensor, domains: Domains, tangent: bool) -> Tensor:
         points, ids = self._flatten(x, domains)
+        if not self.training:
+            self._check_table()
+            if (slot := self._shared_slot(ids)) is not None:
+                # A copy, since a later batch may update the buffer before this backward pass.
+                mean = self.running_mean[slot].clone()
+                return self._with_stored(x, mean, self.running_var[slot], tangent)
         pooled, place = self.training and pooling_group() is not None, slice(None)
         if pooled:
             (points, place), ids = gather_with_place(points), gather(ids.to(x.device))
@@ -122,7 +128,6 @@ class DomainBatchNorm(DomainTable):
         self._store(rows, wanted, **columns)
 
     def _evaluate(self, x: Tensor, groups: Partition, named: bool, tangent: bool) -> Tensor:
-        self._check_table()
         rows = self._find(groups.labels)
         means, variances, _ = self._stored(rows)
         unseen = ~self._known(rows) & (groups.counts > 0)
@@ -185,13 +190,24 @@ class DomainBatchNorm(DomainTable):
         points = x if x.ndim == 3 else x.reshape(-1, *x.shape[-2:])
         if domains is not None:
             ids = _as_ids(domains, x.shape[0] if x.ndim > 2 else 1)
-            return points, ids[:, None].expand(-1, math.prod(x.shape[1:-2])).flatten()
+            if x.ndim > 3:
+                ids = ids[:, None].expand(-1, math.prod(x.shape[1:-2])).flatten()
+            return points, ids
         checks.refuse(
             (self.domains != _UNNAMED) & (self.trials_seen > 0),
             "This module holds statistics by domain, but domains is missing. Pass domains=, one "
             "integer for each trial; a new integer stands for a new domain.",
         )
         return points, torch.full(points.shape[:1], _UNNAMED, device=x.device)
+
+    def _shared_slot(self, ids: Tensor) -> int | None:
+        """The row of the one known domain of all these trials, if a free look finds one."""
+        if not (checks.can_look(ids) and checks.can_look(self.domains) and len(ids)):
+            return None
+        labels, seen = ids.numpy(), self.trials_seen.numpy()
+        matches = (self.domains.numpy() == labels[0]) & (seen >= _MIN_TRIALS)
+        slot = int(matches.argmax())
+        return slot if matches[slot] and (labels == labels[0]).all() else None
 
     def _known(self, rows: Rows) -> Tensor:
         """Which of these domains have statistics to use."""

@@ -115,12 +115,19 @@ class Scale(ManifoldModule):
 
     def unit(self, variances: Tensor) -> Tensor:
         """The amplitude, or each channel's with ``n_chans``, for variances ``(trials, ..., C)``."""
-        amplitude, gains = self._statistics(variances)
-        return amplitude if gains is None else amplitude * gains.masked_fill(gains == 0, 1)
+        return self._divisors(variances, muting=False)
 
-    def _divisors(self, variances: Tensor) -> Tensor:
+    def _divisors(self, variances: Tensor, muting: bool = True) -> Tensor:
+        """:meth:`unit`; with ``muting``, infinite for a channel that is to stay flat."""
+        if checks.can_look(variances) and self.n_chans in (None, variances.shape[-1]):
+            stored = self.amplitude * (1 if self.gains is None else self.gains)
+            stored = stored if stored.dtype == variances.dtype else stored.real.to(variances)
+            if statistics.plainly_in_unit(variances, stored):
+                return stored
         amplitude, gains = self._statistics(variances)
-        return amplitude if gains is None else (amplitude * gains).masked_fill(gains == 0, math.inf)
+        if gains is None:
+            return amplitude
+        return amplitude * gains.masked_fill(gains == 0, math.inf if muting else 1)
 
     def _checked(self, variances: Tensor) -> Tensor:
         if self.n_chans not in (None, variances.shape[-1]):
