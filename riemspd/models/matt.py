@@ -79,5 +79,5 @@ class MAtt(Model):
         self.cov.temporal.copy_(copies(size, n_chans, count) @ delays(count, taps, lag))
 
     def _embed(self, z: Tensor) -> Tensor:
-        matrices = self.trace_norm(shrink(self.cov(z), self.shrinkage))
+        matrices = self.trace_norm(shrink(self.cov.of_centered(z), self.shrinkage))
         return self.attention.tangent(matrices, _FLOOR).flatten(1)

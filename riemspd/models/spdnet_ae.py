@@ -180,8 +180,6 @@ class SPDNetAE(Model):
         """Undo the scaling of covariances; before any training, by the batch ``x`` at hand."""
         if self.input_type == "raw":
             return matrices
-        # Without x, matrices of zeros leave the stored unit, or 1 if there is none.
-        return matrices * squared_unit(
-            self.scale,
-            matrices.new_zeros(matrices.shape[-2:]) if x is None else linalg.as_tensor(x),
-        )
+        # An empty batch gets the stored unit, or 1 if there is none.
+        batch = matrices.new_empty(0, *matrices.shape[-2:]) if x is None else linalg.as_tensor(x)
+        return matrices * squared_unit(self.scale, batch)

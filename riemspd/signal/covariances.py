@@ -1,6 +1,7 @@
 """Empirical covariances of real and complex signals."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -8,27 +9,62 @@ from torch import Tensor
 from riemspd import checks, linalg
 from riemspd.signal.series import as_signals, center, check_finite, in_chunks, takes_unequal_lengths
 
+_MANY_SAMPLES = 2**16  # from here on, a centred copy costs more than finding that none is needed
+_PROBES = 8  # samples a channel from which its spread is judged
 
+
+@dataclass
 class _Scatter(linalg.Operation):
-    """Its gradient needs no centring of its own, being a product with centred signals."""
+    """XXᵀ of the centred signals, below a row of the channels' means if ``with_means``."""
+
+    with_means: bool
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        centered = center(inputs[0])
-        return linalg.gram(centered), (centered,) if keep else ()
+        (x,) = inputs
+        means = _small_means(x)
+        if means is None:
+            near, rest = center(x), x.new_zeros(*x.shape[:-1], 1)
+            total = linalg.gram(near)
+        else:
+            near, rest = x, means
+            total = linalg.gram(x).sub_(means * means.mT, alpha=x.shape[-1])
+        if self.with_means:
+            total = _below(x.mean(-1, keepdim=True) if means is None else means, total)
+        return total, (near, rest) if keep else ()
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
-        twice, centered = grad + grad.mT, saved[1]
-        if centered.stride(-2) == 1:  # in the layout of the signals, as a convolution wants it
-            return (linalg.matmul(centered.mT, twice).mT,)
-        return (linalg.matmul(twice, centered),)
+        _, near, rest = saved
+        to_total = grad[..., 1:, :] if self.with_means else grad
+        twice = to_total + to_total.mT
+        shift = (twice * rest).sum(-2, keepdim=True).neg_()
+        if self.with_means:
+            shift.add_(grad[..., :1, :], alpha=1 / near.shape[-1])
+        if near.stride(-2) == 1:  # in the layout of the signals, as a convolution wants it
+            return (linalg.matmul(near.mT, twice).add_(shift).mT,)
+        return (linalg.matmul(twice, near).add_(shift.mT),)
 
     def reference(self, *inputs: Tensor) -> Tensor:
-        return linalg.gram(center(inputs[0]))
+        total = linalg.gram(center(inputs[0]))
+        return _below(inputs[0].mean(-1, keepdim=True), total) if self.with_means else total
 
 
-def scatter(x: Tensor) -> Tensor:
-    """XXᵀ of the centred signals, exactly symmetric."""
-    return _Scatter()(x)
+def _small_means(x: Tensor) -> Tensor | None:
+    """The channels' means, if a look shows them too small to cancel a digit of XXᵀ."""
+    if not checks.can_look(x) or x.numel() < _MANY_SAMPLES:
+        return None
+    means = x.mean(-1, keepdim=True)
+    probe = x[..., :: max(x.shape[-1] // _PROBES, 1)]
+    spread = (probe - means).abs_().mean(-1, keepdim=True)
+    return None if checks.maybe(~(means.abs() <= spread)) else means
+
+
+def _below(means: Tensor, total: Tensor) -> Tensor:
+    return torch.cat([means.mT, total], -2)
+
+
+def scatter(x: Tensor, with_means: bool = False) -> Tensor:
+    """XXᵀ of the centred signals, exactly symmetric; ``with_means`` puts the means above it."""
+    return _Scatter(with_means)(x)
 
 
 def average(total: Tensor, count: int | Tensor) -> Tensor:

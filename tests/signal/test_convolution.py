@@ -4,6 +4,7 @@ from torch.nn.functional import conv1d
 from torch.testing import assert_close
 
 from riemspd.signal import convolution, covariance, real_covariance, series
+from riemspd.signal.convolution import convolve
 
 
 def literal_bands(x, filters):
@@ -43,3 +44,13 @@ def test_a_drift_that_the_filters_remove_costs_no_accuracy():
     filters = torch.tensor([[[1.0, -2, 1, 0], [0, 1, -2, 1]]])
     expected = literal_bands(x.double(), filters.double()).float()
     assert_close(convolution.band_covariances(x, filters), expected, rtol=0, atol=2e-4)
+
+
+def test_the_fourier_method_has_the_gradients_of_conv1d():
+    x = torch.randn(9, 3, 500, dtype=torch.float64, requires_grad=True)
+    kernel = torch.randn(4, 3, 25, dtype=torch.float64, requires_grad=True)
+    found, expected = convolve(x, kernel), torch.conv1d(x, kernel)
+    weights = torch.randn_like(expected)
+    torch.testing.assert_close(
+        *([y, *torch.autograd.grad(y, (x, kernel), weights)] for y in (found, expected))
+    )

@@ -6,6 +6,8 @@ from torch.testing import assert_close
 
 from riemspd import signal
 from riemspd.signal import series
+from riemspd.signal.covariances import scatter
+from tests.layers_support import assert_near
 
 CENTRED = [signal.covariance, signal.sample_covariance, signal.oas, signal.ledoit_wolf]
 ESTIMATORS = [*CENTRED, signal.real_covariance]
@@ -115,3 +117,16 @@ def test_complex_covariances():
     assert_close(signal.cross_covariance(z), (stacked @ stacked.mH).real / 20)
     with pytest.raises(ValueError, match="groups"):
         signal.cross_covariance(z[0, 0])
+
+
+@pytest.mark.parametrize("offset", [0, 0.3, 1e4])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_large_batches_and_their_gradients_do_not_mind_an_offset(offset, transposed):
+    x = torch.randn(40, 500, 4).mT if transposed else torch.randn(40, 4, 500)
+    x, weights = (x + offset).requires_grad_(), torch.randn(40, 5, 4)
+    found = scatter(x, with_means=True)
+    means = x.double().mean(-1, keepdim=True)
+    expected = torch.cat([means.mT, (x - means) @ (x - means).mT], -2).float()
+    assert_near(found[:, 1:], expected[:, 1:], 2e-6)
+    assert_near(found[:, 0], expected[:, 0], 2e-6)
+    assert_near(*(torch.autograd.grad(y, x, weights)[0] for y in (found, expected)), 2e-6)

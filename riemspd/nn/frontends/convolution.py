@@ -195,10 +195,14 @@ class WindowedConvCov(ManifoldModule):
         self.temporal.normal_(std=_SIDE_GAIN / math.sqrt(n_chans * taps))
         self.temporal[..., (taps - 1) // 2] += _random_rotation(self.temporal[..., 0])
 
+    def forward(self, x: Tensor) -> Tensor:
+        return self.of_centered(center(as_trials(x, self.n_chans, self.min_samples)))
+
     @checks.checked
     @linalg.full_precision
-    def forward(self, x: Tensor) -> Tensor:
-        x = cast_like(center(as_trials(x, self.n_chans, self.min_samples)), self.spatial)
+    def of_centered(self, x: Tensor) -> Tensor:
+        """As ``forward``, for signals whose means are already zero."""
+        x = cast_like(x, self.spatial)
         spatial = self._spatial_gain(x)[:, None] * self.spatial
         packed = convolve_and_reduce(x, spatial.mT @ self.temporal, self._window_moments)
 
@@ -208,18 +212,15 @@ class WindowedConvCov(ManifoldModule):
         counts = edges.diff()[:, None].to(x.dtype)
         covariances, means = (
             average(packed[..., 1:, :], counts[..., None]),
-            packed[..., 0, :] / counts,
+            packed[..., 0, :],
         )
         gain = self._temporal_gain(means, linalg.diagonal(covariances), counts / length)
         return covariances * gain.outer(gain)
 
     def _window_moments(self, y: Tensor) -> Tensor:
-        """Each window's sum, as a row above its scatter matrix."""
-        packed = [
-            torch.cat([window.sum(-1)[..., None, :], scatter(window)], -2)
-            for window in windows(y, self.n_windows)
-        ]
-        return torch.stack(packed, 1)
+        """Each window's mean, as a row above its scatter matrix."""
+        parts = windows(y, self.n_windows)
+        return torch.stack([scatter(window, with_means=True) for window in parts], 1)
 
     def _spatial_gain(self, x: Tensor) -> Tensor:
         """The first batch norm's gain; the variances it needs follow from the covariance of x."""
