@@ -79,3 +79,8 @@ def enclosing_ddp() -> tuple[Any, bool] | None:
     """Inside ``DistributedDataParallel``, its process group and whether it is under ``Join``."""
     wrapper = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
     return None if wrapper is None else (wrapper.process_group, wrapper._join_config.enable)
+
+
+def without_compilation(value: Any) -> Any:
+    """The module inside what ``torch.compile`` returned; anything else as it is."""
+    return getattr(value, "_orig_mod", value) if isinstance(value, torch.nn.Module) else value

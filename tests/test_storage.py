@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -67,7 +67,7 @@ def test_changes_after_construction_are_kept(path):
     x = torch.randn(4, 3, 50)
     model(x)
     generator = torch.get_rng_state()
-    loaded = reloaded(model.eval(), path)
+    loaded = reloaded(torch.compile(model.eval(), backend="eager"), path)
     assert torch.equal(torch.get_rng_state(), generator)
     assert not loaded.training and torch.equal(loaded(x), model(x))
     assert [p.requires_grad for p in loaded.parameters()] == [False, True, True]
@@ -98,6 +98,7 @@ def test_your_own_code_loads_once_trusted(path):
     "last",
     [
         LogisticRegression(),
+        SGDClassifier(random_state=0),
         LinearDiscriminantAnalysis(),
         GridSearchCV(SVC(), {"C": [1, 2]}, cv=2),
     ],
@@ -154,7 +155,7 @@ def test_other_and_later_files_say_what_to_do(path):
 
 
 @pytest.mark.parametrize(
-    "name", ["builtins:print", "riemspd.storage.archive:Path", "riemspd.storage:save", "numpy:load"]
+    "name", ["builtins:open", "riemspd.storage.archive:Path", "riemspd.storage:save", "numpy:load"]
 )
 def test_a_file_cannot_name_other_code(name, path):
     riemspd.save([], path)

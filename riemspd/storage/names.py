@@ -28,7 +28,8 @@ CONTAINERS = (
     torch.Size,
     torch.device,
 )
-_TYPES = (bool, dict, float, int, list, object, str, tuple)
+_BUILTINS = (bool, dict, float, int, list, object, print, str, tuple)
+_LOSSES = ("sklearn._loss.", "sklearn.linear_model._sgd_fast")  # compiled, but hold only numbers
 
 # Where the classes and the functions that a file may name are defined.
 _CLASSES = (
@@ -87,7 +88,7 @@ class Names:
         if not all(map(name_of, things)):
             raise TypeError(f"trusted must hold the classes and functions themselves: {things}.")
         self.trusted = things
-        self.known = {name_of(thing): thing for thing in (*CONTAINERS, *_TYPES, *things)}
+        self.known = {name_of(thing): thing for thing in (*CONTAINERS, *_BUILTINS, *things)}
 
     def find(self, name: str) -> Any:
         """The class or function of this name."""
@@ -110,7 +111,7 @@ class Names:
     def constructor(self, name: str) -> Any:
         """As :meth:`find`, for something that will be called."""
         thing = self.find(name)
-        if thing not in (*CONTAINERS, *self.trusted):
+        if thing not in (*CONTAINERS, *self.trusted) and not thing.__module__.startswith(_LOSSES):
             raise UntrustedError(name)
         return thing
 

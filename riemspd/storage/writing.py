@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from riemspd import _torch
 from riemspd.nn.module import ManifoldModule
 from riemspd.storage.names import name_of
 from riemspd.storage.reading import built
@@ -48,6 +49,7 @@ class Writer:
             return {"kind": "dtype", "name": str(value)}
         if isinstance(value, type | np.ufunc) or inspect.isroutine(value):
             return {"kind": "named", "name": self._name(value, where)}
+        value = _torch.without_compilation(value)
         if id(value) in self._seen:
             return {"kind": "same", "number": self._seen[id(value)][0]}
         number = len(self._seen)

@@ -1,4 +1,4 @@
-"""What a module's state dict and ``repr`` say about its arguments."""
+"""What a module's state dict and ``repr`` say about its arguments, and what it refuses."""
 
 import inspect
 import io
@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from riemspd import SPD, models, nn, signal
-from tests.habits_support import EXAMPLES, each
+from tests.habits_support import EXAMPLES, MODELS, each
 from tests.layers_support import assert_unchanged, random_spd, snapshot
 
 SPDNET = partial(models.SPDNet, 3, 2)
@@ -69,6 +69,18 @@ def test_arguments_that_leave_the_function_alone_may_differ():
     body = {key: value for key, value in state.items() if not key.startswith("classifier")}
     result = models.SPDNetAE(4, 5, [3], metric=SPD("LEM")).load_state_dict(body, strict=False)
     assert result.missing_keys == ["classifier.weight", "classifier.bias"]
+
+
+def test_models_that_differ_in_one_argument_print_differently():
+    assert repr(models.TSMNet(3, 2, shrinkage=0.1)) != repr(models.TSMNet(3, 2, shrinkage=0.9))
+
+
+@each(MODELS)
+def test_trials_in_another_unit_are_named_beside_the_rest(example):
+    model, x = example.trained().eval(), example.data()
+    x[5:] *= 1e6
+    with pytest.raises(ValueError, match="Trial 5 and 2 more seem to be in another unit"):
+        model(x, *example.extra)
 
 
 def other_values(value):
