@@ -7,13 +7,24 @@ from geoopt import ManifoldParameter
 
 from riemspd import linalg, manifolds
 from riemspd.checks import deferred_checks
-from riemspd.manifolds import SPD, EmbeddedMetric, FlatMetric, Manifold, Metric, Stiefel
+from riemspd.manifolds import (
+    SPD,
+    Correlation,
+    EmbeddedMetric,
+    FlatMetric,
+    Grassmann,
+    Manifold,
+    Metric,
+    Stiefel,
+)
 
 __version__ = "0.1.0"
 __all__ = [
     "SPD",
+    "Correlation",
     "EmbeddedMetric",
     "FlatMetric",
+    "Grassmann",
     "Manifold",
     "ManifoldParameter",
     "Metric",

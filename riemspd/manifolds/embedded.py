@@ -7,6 +7,7 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.manifolds.metric import Metric
+from riemspd.stats.descent import Slope
 
 
 class EmbeddedMetric(Metric):
@@ -60,6 +61,13 @@ class EmbeddedMetric(Metric):
 
     def average(self, x: Tensor, weights: Tensor) -> Tensor:
         return self.project(linalg.weighted_sum(x, weights))
+
+    def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:
+        # Under positive curvature the cost has saddles and flat stretches, where the slope may grow
+        # on the way down and long steps pay.
+        steps = self.steps_to(centre, x)
+        cost = linalg.weighted_sum(linalg.dot(steps.detach(), steps.detach()), weights.detach())
+        return Slope(linalg.weighted_sum(steps, weights), 1.0, safe=1.0, longest=16.0, cost=cost)
 
     def dimension(self, n: int, p: int, complex_valued: bool) -> int:
         return n * p * (2 if complex_valued else 1)

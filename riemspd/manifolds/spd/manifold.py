@@ -10,8 +10,8 @@ from riemspd import checks, linalg
 from riemspd.backends import primitives
 from riemspd.linalg import TensorLike
 from riemspd.manifolds.base import Manifold
+from riemspd.manifolds.definite import Definite
 from riemspd.manifolds.metric import Metric
-from riemspd.manifolds.points import TANGENTS, Verdict
 from riemspd.manifolds.spd import few
 from riemspd.manifolds.spd.airm import AIRM
 from riemspd.manifolds.spd.bw import BW
@@ -20,7 +20,7 @@ from riemspd.manifolds.spd.lem import LEM
 from riemspd.manifolds.spd.pem import PEM
 
 
-class SPD(Manifold):
+class SPD(Definite):
     """Positive definite matrices ``(..., n, n)``, real symmetric or complex Hermitian.
 
     Tangent vectors are symmetric or Hermitian matrices. The methods are those of
@@ -86,12 +86,6 @@ class SPD(Manifold):
 
         return self._call(project, strict=False, x=x)
 
-    @checks.checked
-    def check(self, x: TensorLike, name: str = "x") -> Tensor:
-        x = super().check(x, name)
-        linalg.cholesky(linalg.detached(x))
-        return x
-
     def _shortcut(self, name: str, *inputs: Any, number: float | None = None) -> Tensor | None:
         formula = None if torch.compiler.is_compiling() else few.formula(self.metric, name)
         if formula is None:
@@ -99,55 +93,11 @@ class SPD(Manifold):
         formula = formula if number is None else functools.partial(formula, number)
         return linalg.on_few(formula, *inputs[:-1] if inputs[-1] is None else inputs)
 
-    def _point(self, x: Tensor, name: str) -> Tensor:
-        # Nothing is decomposed for the sake of a check: each metric's own factors make it.
-        return linalg.factored(x, name)
-
     def _check_tangent(self, x: Tensor, u: Tensor, name: str) -> None:
         _refuse_asymmetric(x, u, name=name)
 
-    def _arrived(self, x: Tensor) -> Tensor:
-        failed = linalg.indefinite(x)
-        checks.refuse(
-            failed,
-            "A result is not positive definite: the step is too long. Use retr, or float64.",
-            lambda: ValueError(
-                f"The result at index {list(linalg.first_index(failed))} is not positive definite "
-                f"in {x.dtype}: the step is too long. Shorten it, or use retr, or float64."
-            ),
-        )
-        return x
-
-    def _blame(self, given: dict[str, Tensor], error: Exception) -> Exception:
-        # Metrics decompose copies, slices and sums, whose names and indices mean nothing outside.
-        if not isinstance(error, linalg.MatrixError):
-            return error
-        for positive in (False, True):
-            for name, x in given.items():
-                if not (positive and name in TANGENTS):
-                    fault = linalg.first_fault(linalg.factored(x, name), positive)
-                    if fault is not None:
-                        return fault
-        if error.name == "x" and len(given) > 1 or error.name not in given:
-            error.name = "A point or an intermediate result"
-        return error
-
-    def _off_manifold(self, x: Tensor, tolerance: float) -> Tensor:
-        return ~linalg.is_symmetric(x, tolerance) | linalg.indefinite(x)
-
     def _off_tangent(self, x: Tensor, u: Tensor, tolerance: float) -> Tensor:
         return ~linalg.is_symmetric(u, tolerance)
-
-    def _from_noise(self, noise: Tensor) -> Tensor:
-        return linalg.expm(linalg.sym(noise) / noise.shape[-1] ** 0.5)
-
-    def _check_shape(self, shape: tuple[int, ...], name: str) -> Verdict:
-        if len(shape) < 2 or shape[-1] != shape[-2] or shape[-1] == 0:
-            return False, (
-                f"{name} must hold square matrices, (..., n, n), but has shape {tuple(shape)}. "
-                "For signals, take riemspd.signal.covariance first."
-            )
-        return True, None
 
 
 @linalg.opaque
