@@ -81,4 +81,4 @@ def _matrices(x: Any, array: NDArray) -> list[Matrix]:
 
 def _short_list(x: Any) -> bool:
     """Whether x is a list that may be worth converting twice: a matrix, or a few of them."""
-    return isinstance(x, list | tuple) and len(x) <= 2 * MAX_COUNT
+    return isinstance(x, (list, tuple)) and len(x) <= 2 * MAX_COUNT

@@ -23,7 +23,7 @@ from riemspd.linalg.tensors import TensorLike, as_tensor, extent, replace_where
 
 def _apply(function: Scalar, x: TensorLike, formula: Callable | None = None) -> Tensor:
     """f(X), which for one matrix or a few is ``formula`` of each."""
-    found = on_few(lambda matrix: symmetric(formula(matrix)), x) if formula else None
+    found = on_few(lambda matrix: symmetric(formula(matrix)), x) if formula is not None else None
     return _apply_checked(function, x) if found is None else found
 
 

@@ -32,7 +32,7 @@ def as_tensor(x: TensorLike) -> Tensor:
     >>> as_tensor(np.ones(2, dtype=np.int16)).dtype
     torch.float32
     """
-    if isinstance(x, list | tuple) and x and all(isinstance(item, Tensor) for item in x):
+    if isinstance(x, (list, tuple)) and x and all(isinstance(item, Tensor) for item in x):
         x = torch.stack(list(x))
     if not isinstance(x, Tensor):
         array = np.asarray(x)

@@ -74,7 +74,7 @@ def _real(value: TensorLike, name: str) -> Tensor:
 def per_matrix(value: TensorLike, name: str, *matrices: Tensor) -> Tensor:
     """Real numbers, one for each of the matrices or one for all, shaped to multiply them."""
     like = matrices[0].real
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         if not abs(value) <= torch.finfo(like.dtype).max:
             raise ValueError(f"{name} must be finite, but is {value}.")
         return like.new_full((1, 1), value)

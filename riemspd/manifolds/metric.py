@@ -47,7 +47,7 @@ class Metric(linalg.Describable, ABC):
         return self.name
 
     def __eq__(self, other: object) -> bool:
-        plain = all(isinstance(value, int | float | str) for value in vars(self).values())
+        plain = all(isinstance(value, (int, float, str)) for value in vars(self).values())
         return self is other or (plain and type(other) is type(self) and vars(other) == vars(self))
 
     def __hash__(self) -> int:

@@ -36,9 +36,9 @@ def describe(value: Any) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, Tensor) and value.is_meta:
         return f"tensor of shape {tuple(value.shape)}"
-    if isinstance(value, Tensor | np.ndarray | np.generic):
+    if isinstance(value, (Tensor, np.ndarray, np.generic)):
         value = value.tolist()
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, (list, tuple, range)):
         return f"[{', '.join(map(_text, value))}]"
     if isinstance(value, Real) and not isinstance(value, bool):
         return repr(float(value)).removesuffix(".0")
@@ -68,9 +68,9 @@ def binding(arguments: Mapping[str, Any]) -> dict[str, str]:
 
 def _canonical(name: str, value: Any) -> Any:
     """One of the ways of giving the same argument."""
-    if name == "metric" and isinstance(value, str | Metric):
+    if name == "metric" and isinstance(value, (str, Metric)):
         return as_manifold(value)
-    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    return value[0] if isinstance(value, (list, tuple)) and len(value) == 1 else value
 
 
 def to_record(descriptions: Mapping[str, str]) -> Tensor:

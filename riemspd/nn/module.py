@@ -182,7 +182,7 @@ def _remembering(init: Callable[..., None]) -> Callable[..., None]:
         given = dict(list(call.arguments.items())[1:])
         device, dtype = given.pop("device", None), given.pop("dtype", None)
         self._given = {
-            name: copy.copy(value) if isinstance(value, list | np.ndarray) else value
+            name: copy.copy(value) if isinstance(value, (list, np.ndarray)) else value
             for name, value in given.items()
         }
         self._defaults = {name: describe(value) for name, value in defaults.items()}

@@ -45,7 +45,7 @@ def takes_unequal_lengths(estimate: Callable[..., Tensor]) -> Callable[..., Tens
 
     @functools.wraps(estimate)
     def wrapper(x: linalg.TensorLike, *args: Any, **kwargs: Any) -> Tensor:
-        if not (isinstance(x, list | tuple) and len({np.shape(trial) for trial in x}) > 1):
+        if not (isinstance(x, (list, tuple)) and len({np.shape(trial) for trial in x}) > 1):
             return estimate(x, *args, **kwargs)
         trials = [as_signals(trial, real=False) for trial in x]
         for index, trial in enumerate(trials):
@@ -117,7 +117,7 @@ def counted_from(*offsets: int) -> checks.explaining:
     """A block that works on a slice of the data, whose errors give the index in the whole."""
 
     def shift(error: Exception) -> Exception:
-        if isinstance(error, SampleError | linalg.MatrixError) and error.index:
+        if isinstance(error, (SampleError, linalg.MatrixError)) and error.index:
             pairs = itertools.zip_longest(error.index, offsets[: len(error.index)], fillvalue=0)
             error.index = tuple(map(sum, pairs))
         return error

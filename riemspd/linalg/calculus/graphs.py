@@ -50,12 +50,12 @@ def _describe(value: Any, numbers: list[float]) -> str:
         return f"['{value.graph_name}', {_describe(value.graph_state(), numbers)}]"
     if isinstance(value, dict):
         return "{" + "".join([f"'{k}': {_describe(v, numbers)}, " for k, v in value.items()]) + "}"
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return "(" + "".join([f"{_describe(item, numbers)}, " for item in value]) + ")"
     if isinstance(value, float):
         numbers.append(value)
         return "..."
-    if value is None or isinstance(value, int | str):
+    if value is None or isinstance(value, (int, str)):
         return repr(value)
     raise TypeError(f"A compiled graph cannot hold a {type(value).__name__}. Use a number.")
 
