@@ -55,7 +55,7 @@ def logm(x: TensorLike, floor: float | None = None) -> Tensor:
     if floor is None:
         return _apply(Log(), x, Matrix.log)
     _check_finite(floor, "floor")
-    return _apply(Floored(float(floor), Log()), x)
+    return _apply(Floored(float(floor), Log()), x, lambda matrix: matrix.floored(floor).log())
 
 
 def expm(x: TensorLike) -> Tensor:
@@ -127,6 +127,8 @@ def rectify(x: TensorLike, floor: Tensor | float) -> Tensor:
     check_square(x)
     if not isinstance(floor, Tensor):
         _check_finite(floor, "floor")
+        if on_few(lambda matrix: matrix.margin(floor), x.detach()) is not None:
+            return x
         (low,) = _needs_raising(x, floor=float(floor))
         inputs: tuple[Tensor, ...] = (x,)
     else:

@@ -85,3 +85,19 @@ def test_arrays_in_any_layout():
     frozen.flags.writeable = False
     for array in (np.asfortranarray(x), x[::-1, ::-1].copy()[::-1, ::-1], frozen, x.astype(">f8")):
         torch.testing.assert_close(linalg.logm(array), linalg.logm(x))
+
+
+@each_dtype
+@pytest.mark.parametrize("floor", [0.0, 1e-3, 0.2])
+@pytest.mark.parametrize("rank", [6, 4])
+def test_floors_and_congruences_agree_with_the_general_code(floor, rank, dtype):
+    factor, w = torch.randn(2, 6, rank, dtype=dtype), torch.randn(6, 3, dtype=dtype)
+    x = sym(factor @ factor.mT) + 0.01 * (rank == 6) * torch.eye(6)
+    functions = [lambda: linalg.rectify(x, floor), lambda: linalg.congruence(w, x)]
+    if floor or rank == 6:
+        functions += [lambda: linalg.logm(x, floor)]
+        functions += [lambda M=M: M.to_vector(x, floor=floor) for M in MANIFOLDS]
+    for function in functions:
+        with linalg.use_backend("torch"):
+            expected = function()
+        assert (function() - expected).abs().max() <= 1e4 * eps(dtype) * expected.abs().max()

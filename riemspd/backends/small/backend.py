@@ -11,10 +11,11 @@ from torch import Tensor
 
 from riemspd import _torch
 from riemspd.backends import plain
-from riemspd.backends.small.matrix import MAX_SIZE, Matrix, Unsure
+from riemspd.backends.small.matrix import MAX_SIZE, Matrix, Unsure, require
 
 # Beyond so many matrices, a loop in Python loses: to the general code, and to one LAPACK call.
 MAX_COUNT, _WORTHWHILE = 7, 4
+_ONE_THREAD = 48  # NumPy wakes threads of its own for larger products
 EPSILON = {np.dtype(kind): float(np.finfo(kind).eps) for kind in (np.float32, np.float64)}
 
 
@@ -26,7 +27,7 @@ def accepts(primitive: str, *tensors: Tensor) -> bool:
 
 
 def prefers(primitive: str, *tensors: Tensor) -> bool:
-    n = tensors[0].shape[-1]
+    n = tensors[0].shape[-2]
     return n <= MAX_SIZE and all(0 < x.numel() <= _WORTHWHILE * n * n for x in tensors)
 
 
@@ -91,6 +92,18 @@ def pencil(
     logs, rows = zip(*[a.relative_logs(b, vectors) for a, b in pairs], strict=True)
     basis = stacked(rows, batch, x.dtype).mT if vectors else None
     return stacked(logs, batch, x.dtype), basis, torch.from_numpy(np.zeros(batch, bool))
+
+
+@_or_plain
+def congruence(w: NDArray, x: Tensor, check: bool = False) -> tuple[Tensor, Tensor | None]:
+    entries = x.numpy(force=True)
+    require(max(w.shape[-2:]) <= _ONE_THREAD)
+    for matrix in matrices(entries) if check else ():
+        matrix.entries()
+    with np.errstate(all="ignore"):
+        half = w.swapaxes(-1, -2) @ entries @ w / 2
+        out = half + half.swapaxes(-1, -2)
+    return torch.from_numpy(out), _sound(out) if check else None
 
 
 def paired(batches: list[tuple], operands: list[list[Matrix]]) -> tuple[tuple[int, ...], list]:

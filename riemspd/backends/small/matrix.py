@@ -7,7 +7,13 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import NDArray
 
-from riemspd.backends.tolerances import ASYMMETRY, resolution, solver_noise, suspect_pivot
+from riemspd.backends.tolerances import (
+    ASYMMETRY,
+    resolution,
+    safe_floor,
+    solver_noise,
+    suspect_pivot,
+)
 
 MAX_SIZE = 128
 WIDTH = 8  # rows are padded to a multiple of this
@@ -124,6 +130,28 @@ class Matrix:
         values, rows = self.spectrum()
         require(values[0] > _noise(self.n, self.eps) * values[-1])
         return values, rows
+
+    def floored(self, floor: float) -> "Matrix":
+        """X with its eigenvalues raised to ``floor``, or to the least that rounding resolves."""
+        values, rows = self.spectrum()
+        lowest = max(floor, safe_floor(self.n, self.eps) * max(values[-1], -values[0]))
+        if values[0] > lowest:
+            return self
+        values = np.maximum(values, in_range(lowest))
+        raised = Matrix(compose(values, rows), self.eps)
+        raised._spectrum = values, rows
+        return raised
+
+    def margin(self, floor: float) -> float:
+        """A positive number, if a Cholesky factor shows that ``floored`` would change nothing."""
+        a, n = self._rows(self.n + 1), self.n
+        in_range(routines().symmetrize(self.raw, a, ASYMMETRY))
+        a.ravel()[: n * a.shape[1] : a.shape[1] + 1] -= max(
+            floor, safe_floor(n, self.eps) * abs(self.trace())
+        )
+        least = routines().eliminate(a, n, 0)
+        require(least > 0)
+        return least
 
     def powered(self, p: float) -> NDArray:
         """The eigenvalues of Xᵖ."""

@@ -84,6 +84,9 @@ class _Framed:
     def to_vector(self, x: Matrix, base: Matrix | None = None) -> NDArray:
         return self.flatten(self.displacement(base or _identity(x.n, x.eps), x))
 
+    def to_floored_vector(self, floor: float, x: Matrix) -> NDArray:
+        return self.to_vector(x.floored(floor))
+
     def flatten(self, c: NDArray) -> NDArray:
         index, weights = _triangle(len(c), True)
         return symmetric(c).take(index) * weights
@@ -172,6 +175,10 @@ class _Spectral(_Framed):
             return Matrix(x.power(self.power) + self.power * c, x.eps).power(1 / self.power)
         unit = x.definite_spectrum()[0][-1]
         return unit * Matrix(x.log(unit) + c, x.eps).exp()
+
+    def to_floored_vector(self, floor: float, x: Matrix) -> NDArray:
+        x = x.floored(floor)
+        return self.to_vector(x) if self.power else self.flatten(x.log())
 
 
 def _diagonal(x: NDArray) -> NDArray:

@@ -1,6 +1,7 @@
 """The manifold of symmetric or Hermitian positive definite matrices."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -69,6 +70,10 @@ class SPD(Definite):
         """
         if floor is None:
             return self._operate("to_vector", x=x, base=base)
+        if base is None and -math.inf < floor < math.inf:
+            found = self._shortcut("to_floored_vector", x, number=floor)
+            if found is not None:
+                return found
 
         def floored(x: Tensor, base: Tensor | None) -> Tensor:
             if base is None:
