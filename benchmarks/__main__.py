@@ -18,7 +18,7 @@ SUITES = {
     "large": ["geometry.large"],
     "hermitian": ["geometry.hermitian"],
     "geometry": ["geometry.sweep"],
-    "layers": ["layers.sweep"],
+    "layers": ["layers.sweep", "training.sweep"],
     "models": ["models.sweep"],
     "estimators": ["estimators.sweep", "networks.sweep"],
 }

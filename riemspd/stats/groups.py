@@ -111,7 +111,9 @@ class _Groups(linalg.Describable):
             averaged(slope.direction),
             self.metric.size(centre),
             safe,
-            curvature=exact and (lambda full: Curvature(*map(for_groups, exact(full)))),
+            curvature=None
+            if exact is None
+            else lambda full: Curvature(*map(for_groups, exact(full))),
         )
 
     def advance(self, centre: Tensor, step: Tensor) -> Tensor:
