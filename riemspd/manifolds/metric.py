@@ -9,7 +9,7 @@ from riemspd import checks, linalg
 from riemspd.linalg.calculus.scalar import Floored
 from riemspd.stats import pairwise
 from riemspd.stats.descent import Slope
-from riemspd.stats.mean import frechet_mean
+from riemspd.stats.mean import approach, centre_of
 from riemspd.stats.median import geometric_median
 
 
@@ -174,15 +174,21 @@ class Metric(linalg.Describable, ABC):
 
     def mean(self, x: Tensor, weights: Tensor, n_iter: int | None) -> Tensor:
         """The mean of ``(..., K, n, p)`` under weights ``(..., K)`` that sum to 1."""
-        return frechet_mean(self, x, weights, n_iter)
+        if n_iter is None:
+            return centre_of(self, x, weights)
+        return approach(self, self.average(x, weights), x, weights, n_iter)
 
     def median(self, x: Tensor, weights: Tensor) -> Tensor:
         """The median of the same."""
         return geometric_median(self, x, weights)
 
     def average(self, x: Tensor, weights: Tensor) -> Tensor:
-        """Where the search for a mean or median starts."""
+        """The arithmetic mean, or a point near it, from which ``n_iter`` steps are taken."""
         return linalg.weighted_sum(x, weights)
+
+    def start(self, x: Tensor, weights: Tensor) -> Tensor:
+        """Where the search for the exact mean or median starts. It needs no derivative."""
+        return self.average(x, weights)
 
     def size(self, x: Tensor) -> Tensor | float:
         """The distance that is as large as x itself, as a constant shaped ``(..., 1, 1)``."""

@@ -109,8 +109,10 @@ def _newton(
         assert slope.curvature is not None
         # So near the end, only rounding can keep a step from halving the slope.
         stalls = stalls + ((residual > best / 4) & (best <= NOISE_LIMIT))
+        # A step leaves at most the square of the slope, and less if the last one left much less.
+        rate = (256 * residual / best.square()).clamp(2**-12, 1).where(best.isfinite(), 1)
         better, best = residual < best, best.minimum(residual)
-        settled = ~(best * best > small) | (stalls >= 2)
+        settled = ~(rate * best * best > small) | (stalls >= 2)
         tolerance = (residual * residual.clamp(max=0.1)).clamp(min=small)
         solved = conjugate_gradients(
             slope.curvature(False), slope.direction, tolerance, PRODUCT_BUDGET

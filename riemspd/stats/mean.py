@@ -17,18 +17,20 @@ GRADIENT_PRODUCTS = 32  # with the Hessian, where nothing may be read back
 class Descent(Protocol):
     """How to look for the centre of points ``(..., K, n, p)`` under weights ``(..., K)``."""
 
-    def average(self, x: Tensor, weights: Tensor) -> Tensor: ...
+    def start(self, x: Tensor, weights: Tensor) -> Tensor: ...
 
     def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope: ...
 
     def advance(self, centre: Tensor, step: Tensor) -> Tensor: ...
 
 
-def frechet_mean(descent: Descent, x: Tensor, weights: Tensor, n_iter: int | None) -> Tensor:
-    """The centre to working precision, or after ``n_iter`` steps from the ``average``."""
-    if n_iter is None:
-        return _Centre(descent)(x, weights)
-    mean = descent.average(x, weights)
+def centre_of(descent: Descent, x: Tensor, weights: Tensor) -> Tensor:
+    """The point without a slope, to working precision."""
+    return _Centre(descent)(x, weights)
+
+
+def approach(descent: Descent, mean: Tensor, x: Tensor, weights: Tensor, n_iter: int) -> Tensor:
+    """An estimate of the mean after so many more steps, differentiated through them."""
     for i in range(n_iter):
         # A full first step is exact for matrices that commute; repeating it could diverge.
         mean = linalg.factored(mean)
@@ -47,13 +49,12 @@ class _Centre(linalg.Operation):
     descent: Descent
 
     def _solve(self, start: Tensor, x: Tensor, weights: Tensor, newton: bool) -> Tensor:
-        x = linalg.factored(x)
         slope_at = functools.partial(self.descent.downhill, x=x, weights=weights)
         return descend(slope_at, self.descent.advance, start, newton)
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        x, weights = inputs
-        centre = self._solve(self.descent.average(x, weights), x, weights, newton=True)
+        x, weights = linalg.factored(inputs[0]), inputs[1]
+        centre = self._solve(self.descent.start(x, weights), x, weights, newton=True)
         return centre, (centre,)
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
@@ -90,7 +91,7 @@ class _Centre(linalg.Operation):
             nudge = nudge + 1j * nudge.flip(-1)
         size = self.descent.downhill(centre, *constants).size
         start = self.descent.advance(centre, nudge * size / (10 * n))
-        centre = self._solve(start, *inputs, newton=False)
+        centre = self._solve(start, linalg.factored(inputs[0]), inputs[1], newton=False)
         for _ in range(2):
             slope = self.descent.downhill(centre, *inputs)
             centre = self.descent.advance(centre, slope.safe * slope.direction)

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.stats.descent import Slope
-from riemspd.stats.mean import frechet_mean
+from riemspd.stats.mean import centre_of
 
 
 class Space(Protocol):
     """The part of a metric that the median needs."""
 
-    def average(self, x: Tensor, weights: Tensor) -> Tensor: ...
+    def start(self, x: Tensor, weights: Tensor) -> Tensor: ...
 
     def steps_to(self, centre: Tensor, x: Tensor) -> Tensor: ...
 
@@ -28,7 +28,7 @@ class Space(Protocol):
 class Euclidean(linalg.Describable):
     """Matrices under the Frobenius norm, as in the chart of a flat metric."""
 
-    def average(self, x: Tensor, weights: Tensor) -> Tensor:
+    def start(self, x: Tensor, weights: Tensor) -> Tensor:
         return linalg.weighted_sum(x, weights)
 
     def steps_to(self, centre: Tensor, x: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ class Euclidean(linalg.Describable):
 
 def geometric_median(space: Space, x: Tensor, weights: Tensor) -> Tensor:
     """The median of ``(..., K, n, p)`` under weights ``(..., K)`` that sum to 1."""
-    return frechet_mean(_Weiszfeld(space), x, weights, None)
+    return centre_of(_Weiszfeld(space), x, weights)
 
 
 def _length(c: Tensor) -> Tensor:
@@ -62,8 +62,8 @@ class _Weiszfeld(linalg.Describable):
 
     space: Space
 
-    def average(self, x: Tensor, weights: Tensor) -> Tensor:
-        return self.space.average(x, weights)
+    def start(self, x: Tensor, weights: Tensor) -> Tensor:
+        return self.space.start(x, weights)
 
     def advance(self, centre: Tensor, step: Tensor) -> Tensor:
         return self.space.project(self.space.advance(centre, step))  # a bold step may overshoot

@@ -16,6 +16,11 @@ def _root(x: Tensor, power: float) -> Tensor:
     return linalg.decompose_definite(x).apply(linalg.Power(power))
 
 
+def _log_size(x: Tensor) -> Tensor:
+    """The mean logarithm of the eigenvalues, ``(...)``."""
+    return linalg.diagonal(cholesky(x)).log().mean(-1) * 2
+
+
 def _factor_once(*points: Tensor | None) -> None:
     """Let points keep their Cholesky factors, which a pencil would find and then forget."""
     for x in points:
@@ -47,8 +52,8 @@ def _curvature(logs: Tensor, vectors: Tensor, weights: Tensor, exact: bool) -> C
     dtype, narrow = vectors.dtype, torch.complex64 if vectors.is_complex() else torch.float32
     vectors = vectors if exact else vectors.to(narrow)
     halves, weights = (logs / 2).to(vectors.real.dtype), weights.detach().to(vectors.real.dtype)
-    gaps = (halves[..., :, None] - halves[..., None, :]).abs_().add_(2**-40)
-    excess = gaps.div_(gaps.tanh()).sub_(1)
+    gaps = halves[..., :, None] - halves[..., None, :]
+    excess = gaps.div_(gaps.tanh()).sub_(1).nan_to_num_(0.0)
     n = logs.shape[-1]
     typical = 1 + linalg.weighted_sum(excess, weights).sum((-2, -1), keepdim=True) / (n * n)
 
@@ -137,6 +142,13 @@ class AIRM(Metric):
         cholesky(linalg.detached(x))  # a congruence would take any symmetric matrix
         roots = [_root(p, power) for p, power in ((source, -0.5), (target, 0.5)) if p is not None]
         return congruence(functools.reduce(matmul, roots or [self.origin(x)]), x, check=False)
+
+    def start(self, x: Tensor, weights: Tensor) -> Tensor:
+        # The mean has the mean log-determinant, and its shape ignores the size of each matrix.
+        sizes = _log_size(x)
+        shape = linalg.weighted_sum(x, weights * (-sizes).exp())
+        size = (weights * sizes).sum(-1) - _log_size(shape)
+        return shape * size.exp()[..., None, None]
 
     def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:
         _factor_once(centre, x)
