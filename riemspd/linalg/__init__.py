@@ -29,6 +29,7 @@ from riemspd.linalg.decompositions.lyapunov import lyapunov_root, solve_lyapunov
 from riemspd.linalg.decompositions.pairs import (
     mean_relative_logm,
     relative_log_spectrum,
+    relative_logm,
     squared_log_norm,
 )
 from riemspd.linalg.decompositions.spectrum import Spectrum, decompose

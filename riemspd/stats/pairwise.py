@@ -5,13 +5,15 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from riemspd import _torch, linalg
+from riemspd import _torch, checks, linalg
 
 BLOCK_ENTRIES = 2**22  # of the largest temporary
+STRIP_PAIRS = 2**17  # of a table of Euclidean distances, so that a strip stays in cache
 RESOLVED = 2**-9  # the share of their length below which the rounding of two vectors shows
 
 Distance = Callable[[Tensor, Tensor], Tensor]
@@ -19,7 +21,9 @@ Distance = Callable[[Tensor, Tensor], Tensor]
 
 def check_table_fits(x: Tensor, y: Tensor) -> tuple[int, ...]:
     """The shape of the table of all distances, if the device has the memory for it."""
-    shape = (*torch.broadcast_shapes(x.shape[:-3], y.shape[:-3]), x.shape[-3], y.shape[-3])
+    batch = x.shape[:-3]
+    batch = batch if batch == y.shape[:-3] else torch.broadcast_shapes(batch, y.shape[:-3])
+    shape = (*batch, x.shape[-3], y.shape[-3])
     needed, memory = math.prod(shape) * torch.finfo(x.dtype).bits // 8, math.inf
     if _torch.traced(x):
         return shape
@@ -109,43 +113,75 @@ def chart_cdist(
 ) -> Tensor:
     """The same, where ``embed`` makes distances Euclidean: one matrix product for most pairs.
 
-    It reads back which pairs that leaves out.
+    It reads back which pairs that leaves in doubt.
     """
     other = x if y is None else y
-    batch = check_table_fits(x, other)[:-2]
+    *batch, height, width = shape = check_table_fits(x, other)
     a = embed(x)
     b = a if y is None else embed(y)
-    table = _rough_table(a, b, y is None)
+    left, right, limit = _expanded(a, b)
 
     def gather(source: Tensor, index: Sequence[Tensor]) -> Tensor:
         return linalg.rearranged(source, lambda t: t.expand(*batch, *t.shape[-3:])[*index])
 
-    for pairs in _left_out(table, y is None, max(1, BLOCK_ENTRIES // x.shape[-1] ** 2)):
+    def one_by_one(pairs: Tensor) -> Tensor:
         *lead, i, j = pairs
         start = linalg.widest(gather(a[..., None], (*lead, i)))
         found = linalg.frobenius(start - gather(b[..., None], (*lead, j)))
-        (close,) = (found <= RESOLVED * linalg.frobenius(start.detach())).nonzero(as_tuple=True)
-        found = found.to(table.dtype)
-        if len(close):
-            *outer, row, column = pairs[:, close]
-            exact = dist(gather(x, (*outer, row)), gather(other, (*outer, column)))
-            found = found.index_put((close,), exact)
-        table[*lead, i, j] = found
+        close = _positions(found <= RESOLVED * linalg.frobenius(start.detach()))[0]
+        if not len(close):
+            return found.to(a.dtype)
+        *lead, i, j = pairs[:, close]
+        exact = dist(gather(x, (*lead, i)), gather(other, (*lead, j)))
+        return found.to(a.dtype).index_put((close,), exact)
+
+    table = left.new_empty(shape, dtype=a.dtype)
+    strip = max(1, STRIP_PAIRS // max(1, width * math.prod(batch)))
+    for top in range(0, max(height, 1), strip):
+        rows, first = slice(top, top + strip), top if y is None else 0
+        squares = left[..., rows, :] @ right[..., first:]
+        doubtful = (squares > limit[..., rows, :]).logical_not_()
+        if linalg.differentiable(squares):
+            squares = squares.masked_fill(doubtful, 1)
+        part = squares.sqrt_()
+        table[..., rows, first:] = part
         if y is None:
-            table[*lead, j, i] = found
+            corner = part[..., :strip].triu(1)
+            table[..., rows, rows] = corner + corner.mT
+            table[..., top + strip :, rows] = part[..., strip:].mT
+            doubtful = doubtful.clone() if linalg.differentiable(squares) else doubtful
+            doubtful[..., :strip].triu_(1)
+        pairs = _positions(doubtful)
+        if pairs.shape[1]:
+            pairs[-2] += top
+            pairs[-1] += first
+            for some in pairs.split(max(1, BLOCK_ENTRIES // x.shape[-1] ** 2), dim=1):
+                *lead, i, j = some
+                table[*lead, i, j] = found = one_by_one(some)
+                if y is None:
+                    table[*lead, j, i] = found
     return table
 
 
-def _rough_table(a: Tensor, b: Tensor, symmetric: bool) -> Tensor:
-    """(|a|² + |b|² - 2ab)^½ for two stacks of vectors, or infinity where that loses digits."""
+def _positions(mask: Tensor) -> Tensor:
+    """Where a mask is true, as one row for each dimension."""
+    if not checks.can_look(mask):
+        return mask.nonzero().T
+    flat = np.flatnonzero(mask.numpy())  # ten times as fast as torch on a sparse mask
+    return torch.from_numpy(np.stack(np.unravel_index(flat, mask.shape)))
+
+
+def _expanded(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Two factors of the table |a|² + |b|² - 2ab, and for each row where it has lost digits."""
     centre = linalg.widest(a.detach().mean(-2, keepdim=True).nan_to_num())
 
     def centred(v: Tensor) -> tuple[Tensor, Tensor]:
         v = v - centre
-        return v, v.square().sum(-1, keepdim=True)
+        square = torch.linalg.vecdot(v, v)[..., None]
+        return v, square + square.detach() * 0  # NaN if it overflows, which leaves a pair in doubt
 
     a0, a2 = centred(a)
-    b0, b2 = (a0, a2) if symmetric else centred(b)
+    b0, b2 = (a0, a2) if b is a else centred(b)
     left = torch.cat([-2 * a0, a2, torch.ones_like(a2)], -1)
     right = torch.cat([b0, torch.ones_like(b2), b2], -1).mT
     # Below the first term the sum cancels, below the second the vectors' rounding shows, and below
@@ -154,32 +190,4 @@ def _rough_table(a: Tensor, b: Tensor, symmetric: bool) -> Tensor:
     wide = torch.finfo(centre.dtype)
     size = torch.linalg.vector_norm(a.detach(), dim=-1, keepdim=True, dtype=centre.dtype)
     limit = a2.detach() * (2**-8 * wide.eps / torch.finfo(a.dtype).eps) + (RESOLVED * size).square()
-    limit = limit + wide.tiny / wide.eps
-
-    *batch, height, width = shape = check_table_fits(a[..., None], b[..., None])
-    table, pairs = None, BLOCK_ENTRIES // (16 * max(1, math.prod(batch)))
-    for rows, columns in _blocks(height, width, pairs):
-        if symmetric and columns.start <= rows.start:
-            columns = slice(min(rows.start, columns.stop), columns.stop)
-        squares = left[..., rows, :] @ right[..., columns]
-        part = squares.masked_fill_(squares <= limit[..., rows, :], math.inf).sqrt_().to(a.dtype)
-        if symmetric:
-            part = part.triu(1 + rows.start - columns.start)
-        table = part.new_zeros(shape) if table is None else table
-        table[..., rows, columns] += part
-        if symmetric:
-            table[..., columns, rows] += part.mT
-    assert table is not None
-    return table
-
-
-def _left_out(table: Tensor, symmetric: bool, size: int) -> Iterator[Tensor]:
-    """The indices of the infinite entries, ``size`` at a time, as one row for each dimension."""
-    height = max(1, BLOCK_ENTRIES // max(1, table[..., :1, :].numel()))
-    for start in range(0, table.shape[-2], height):
-        strip = table.detach()[..., start : start + height, :]
-        if not strip.sum().isfinite():
-            pairs = (~(strip < math.inf)).nonzero()
-            pairs[:, -2] += start
-            pairs = pairs[pairs[:, -2] < pairs[:, -1]] if symmetric else pairs
-            yield from pairs.T.split(size, dim=1)
+    return left, right, limit + wide.tiny / wide.eps

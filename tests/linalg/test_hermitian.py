@@ -11,7 +11,7 @@ INTERNAL = {
     "inverse_cholesky": linalg.inverse_cholesky,
     "polar": lambda x: linalg.polar(x[..., :2]),
     "gram": lambda x: linalg.gram(x[..., :2]),
-    "relative_logm": lambda x: linalg.relative_log_spectrum(x, x.flip(-2, -1)).matrix,
+    "relative_logm": lambda x: linalg.relative_logm(x, x.flip(-2, -1)),
     "squared_log_norm": lambda x: linalg.squared_log_norm(x, x.flip(-2, -1)),
     "mean_relative_logm": lambda x: linalg.mean_relative_logm(x[0], x, x[:, 0, 0].real)[0],
     "differential": lambda x: linalg.decompose(x, True).differential(linalg.Log(), x.flip(-2, -1)),

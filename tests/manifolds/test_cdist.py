@@ -52,6 +52,7 @@ def test_a_symmetric_table_is_exactly_so(M):
 @pytest.mark.parametrize("entries", [20, 150])
 def test_a_table_of_many_blocks(M, entries, monkeypatch):
     monkeypatch.setattr(pairwise, "BLOCK_ENTRIES", entries)
+    monkeypatch.setattr(pairwise, "STRIP_PAIRS", entries // 9)
     x = points(7)
     x[6] = x[1]
     assert_table(M, x)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.func import vmap
 
+from riemspd import SPD
 from tests import derivative_support as check
 from tests.geometry_support import (
     assert_near,
@@ -141,3 +142,16 @@ def test_second_derivatives_on_the_kernels_are_those_of_small_batches(M):
 
     x, base = points(12), points()
     torch.testing.assert_close(curvature(x), torch.cat([curvature(part) for part in x.split(3)]))
+
+
+@pytest.mark.parametrize("metric, power", [("LEM", 1), ("PEM", 0.5), ("PEM", -1), ("PEM", 1e-3)])
+@pytest.mark.parametrize("bases", [(), (4,)])
+@pytest.mark.parametrize("method", ["logmap", "inner"])
+def test_single_precision_gradients_in_the_base_point(metric, power, bases, method):
+    # Their second derivatives come from two products, and those in double precision from a table.
+    function = functools.partial(METHODS[method], SPD(metric, power))
+    inputs = [
+        x.float() for x in (points(*bases, n=5, condition=50), points(4, n=5), tangents(4, n=5))
+    ]
+    expected = gradient(function, *(x.double() for x in inputs))[0]
+    assert_near(gradient(function, *inputs)[0], expected, 1e-4)

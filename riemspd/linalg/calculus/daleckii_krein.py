@@ -11,8 +11,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from riemspd import checks
 from riemspd.backends import primitives
-from riemspd.backends.entries import sym
+from riemspd.backends.entries import diagonal, sym
 from riemspd.backends.table import on_capable_device, widest
 from riemspd.linalg.calculus.scalar import Log, Power, Scalar
 from riemspd.linalg.products import congruence
@@ -75,12 +76,40 @@ def higher_derivative(f: Scalar, values: Tensor, vectors: Tensor, *directions: T
     return sym(basis @ torch.cat(parts, -2) @ basis.mH).to(dtype)
 
 
+def _separated(f: Scalar, values: Tensor) -> bool:
+    """Whether double precision can divide by every gap between single-precision eigenvalues."""
+    if values.dtype != torch.float32 or not checks.can_look(values):
+        return False
+    ordered = values.sort().values
+    return not checks.maybe(ordered.diff() <= 2**-20 * f.on(values).reach(ordered[..., 1:]).abs())
+
+
+def _second_by_products(f: Scalar, values: Tensor, vectors: Tensor, *directions: Tensor) -> Tensor:
+    """``second_derivative_sum`` without a table, as f[a, b, c] = (f[a, b] - f[b, c])/(a - c)."""
+    n, f, values = values.shape[-1], f.on(values), values.double()
+    e, g = (widest(congruence(vectors, x, check=False)) for x in directions)
+    slopes = f.slopes(values[..., :, None], values[..., None, :])
+    gaps = values[..., :, None] - values[..., None, :]
+    inverse = gaps.reciprocal()
+    diagonal(inverse).zero_()
+    # Where a = c, the divided difference is f[a, a, b], and half of f'' if b = a too.
+    repeated = (diagonal(slopes)[..., None] - slopes) * inverse
+    diagonal(repeated).copy_(f.taylor(values, 2) / f.reach(values).square())
+    paths, loops = (slopes * e) @ g - e @ (slopes * g), e * g.mT
+    if values.numel() == n:
+        paths, loops = (x.reshape(-1, n, n).sum(0) for x in (paths, loops))
+    inner = paths * inverse + torch.diag_embed((repeated * loops).sum(-1))
+    return congruence(vectors.mH, 2 * inner.to(_result_type(vectors, *directions)), check=False)
+
+
 @on_capable_device
 def second_derivative_sum(
     f: Scalar, values: Tensor, vectors: Tensor, first: Tensor, second: Tensor
 ) -> Tensor:
     """The second derivative, already summed over the batch if all of it is at one point."""
     n, dtype = values.shape[-1], _result_type(vectors, first, second)
+    if _separated(f, values):
+        return _second_by_products(f, values, vectors, first, second)
     if values.numel() > n:
         return higher_derivative(f, values, vectors, first, second)
     rotated = (congruence(vectors, x, check=False) for x in torch.broadcast_tensors(first, second))

@@ -54,6 +54,17 @@ def _logarithm(x: Tensor, y: Tensor, logs: Tensor, vectors: Tensor) -> Tensor:
 
 
 @full_precision
+def relative_logm(x: Tensor, y: Tensor, basis: Tensor | None = None) -> Tensor:
+    """log C, or for a ``basis`` B the matrix B log C Bᴴ."""
+    logs, vectors = _pencil(x, y, vectors=True)
+    if basis is None:
+        return _logarithm(x, y, logs, vectors)
+    if differentiable(x, y, basis):
+        return congruence(basis.mH, _logarithm(x, y, logs, vectors), check=False)
+    return _logarithm(x, y, logs, matmul(basis, vectors))  # one product fewer
+
+
+@full_precision
 def relative_log_spectrum(x: Tensor, y: Tensor) -> Spectrum:
     """log C, with its eigenvalues and vectors."""
     logs, vectors = _pencil(x, y, vectors=True)
@@ -109,7 +120,7 @@ class _LogNorm(Operation):
         )
 
     def reference(self, *inputs: Tensor) -> Tensor:
-        logarithm = relative_log_spectrum(*inputs).matrix
+        logarithm = relative_logm(*inputs)
         return dot(logarithm, logarithm)[..., 0, 0]
 
 

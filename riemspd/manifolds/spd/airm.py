@@ -34,7 +34,7 @@ def _factor(x: Tensor, half: Spectrum) -> Tensor:
 
 
 def _halved(c: Tensor) -> Spectrum:
-    return linalg.decompose(linalg.sym(c) / 2, positive=False)
+    return linalg.decompose(c / 2, positive=False)
 
 
 def _towards(x: Tensor, y: Tensor, t: Tensor | float) -> Tensor:
@@ -89,10 +89,16 @@ class AIRM(Metric):
 
     def displacement(self, x: Tensor, y: Tensor) -> Tensor:
         _factor_once(x)
-        return linalg.relative_log_spectrum(x, y).matrix
+        return linalg.relative_logm(x, y)
+
+    def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        return linalg.relative_logm(x, y, cholesky(x))
 
     def displace(self, x: Tensor, c: Tensor) -> Tensor:
-        return gram(_factor(x, _halved(c)))
+        half = _halved(c)
+        if linalg.differentiable(x, c):
+            return gram(_factor(x, half))
+        return gram(matmul(cholesky(x), half.vectors * half.values.exp()[..., None, :]))
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         return linalg.squared_log_norm(x, y)
@@ -127,8 +133,8 @@ class AIRM(Metric):
     def to_vector(self, x: Tensor, base: Tensor | None) -> Tensor:
         if base is None:
             return self.flatten(linalg.logm(x))
-        turn = matmul(cholesky(base).mH, _root(base, -0.5))  # from that factor to the root
-        return self.flatten(congruence(turn, self.displacement(base, x), check=False))
+        turn = matmul(_root(base, -0.5), cholesky(base))  # from that factor to the root
+        return self.flatten(linalg.relative_logm(base, x, turn))
 
     def to_floored_vector(self, x: Tensor, floor: float) -> Tensor:
         return self.flatten(linalg.logm(x, floor))

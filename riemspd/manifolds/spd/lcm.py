@@ -8,9 +8,17 @@ from riemspd.linalg import cholesky, diagonal, gram, inverse_cholesky, matmul
 from riemspd.manifolds.flat import NEAR, FlatMetric
 
 
+def _lower(x: Tensor, values: Tensor) -> Tensor:
+    """The lower triangle of x, with these real numbers on its diagonal."""
+    below = x.new_ones(x.shape[-2:]).tril(-1)  # a product beats tril on many small matrices
+    if linalg.differentiable(x, values):
+        return torch.addcmul(torch.diag_embed(values), x, below)
+    return _with_diagonal(x * below, values)
+
+
 def _stretch(x: Tensor, factors: Tensor) -> Tensor:
     """The lower triangle of x, with its real diagonal times ``factors``."""
-    return _with_diagonal(x.tril(), diagonal(x) * factors)
+    return _lower(x, diagonal(x) * factors)
 
 
 def _with_diagonal(x: Tensor, values: Tensor) -> Tensor:
@@ -23,7 +31,7 @@ def _with_diagonal(x: Tensor, values: Tensor) -> Tensor:
 
 def _factor(y: Tensor) -> Tensor:
     """The Cholesky factor of the point whose chart is y."""
-    return _with_diagonal(y.tril(), diagonal(y).exp())
+    return _lower(y, diagonal(y).contiguous().exp())
 
 
 def _velocity(low: Tensor, w: Tensor) -> Tensor:
@@ -58,7 +66,7 @@ class LCM(FlatMetric):
 
     def chart(self, x: Tensor) -> Tensor:
         low = cholesky(x)
-        return _with_diagonal(low.clone(), diagonal(low).log())
+        return _lower(low, diagonal(low).contiguous().log())
 
     def inverse(self, y: Tensor) -> Tensor:
         return gram(_factor(y))
@@ -66,8 +74,8 @@ class LCM(FlatMetric):
     def differential(self, x: Tensor, u: Tensor) -> Tensor:
         low = cholesky(x)
         whitened = linalg.congruence(inverse_cholesky(x).mH, u, check=False)
-        change = matmul(low, linalg.lower_half(whitened))
-        return _with_diagonal(change, diagonal(whitened) / 2)
+        rates = diagonal(whitened) / 2
+        return _with_diagonal(matmul(low, _lower(whitened, rates)), rates)
 
     def inverse_differential(self, x: Tensor, w: Tensor) -> Tensor:
         return _velocity(cholesky(x), w)
@@ -98,7 +106,7 @@ class LCM(FlatMetric):
         return self.flatten(self.chart(x) if base is None else self.difference(base, x))
 
     def restrict(self, c: Tensor) -> Tensor:
-        return _with_diagonal(c.tril(), diagonal(c))
+        return _lower(c, diagonal(c))
 
     def flatten(self, c: Tensor) -> Tensor:
         if c.is_complex():
