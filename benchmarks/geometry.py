@@ -131,7 +131,7 @@ def _with_backward(function, arguments):
     return value
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _arguments(count, n, dtype, data):
     torch.manual_seed(0)
     make = partial(inputs.eeg if data == "EEG" else inputs.wishart, count or 1, n=n)

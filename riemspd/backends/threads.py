@@ -14,6 +14,7 @@ from riemspd import _torch, checks
 
 # The entries in a batch that repay waking OpenMP's workers, and a pool of Python's.
 _WORTH_OPENMP, _WORTH_A_POOL = 2**12, 2**16
+_LONG = 2**20
 
 Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -49,8 +50,9 @@ def useful_threads(entries: int, shares: int) -> int:
     """How many threads to run on so many ``entries``, which divide into at most ``shares``."""
     if shares < 2 or entries < (_WORTH_OPENMP if _openmp else _WORTH_A_POOL):
         return 1
-    # A smaller team than torch's would make OpenMP end and restart its workers.
-    return torch.get_num_threads() if _openmp else min(torch.get_num_threads(), shares)
+    # A smaller team than torch's makes OpenMP end and restart its workers: a long job can wait.
+    whole_team = _openmp and entries < _LONG
+    return torch.get_num_threads() if whole_team else min(torch.get_num_threads(), shares)
 
 
 def run_on_threads(work: Callable[[int], None], job: int, threads: int, memory: Any = None) -> None:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riemspd import SPD, linalg
+from riemspd.backends.cpu import backend as kernels
 from riemspd.backends.cpu.backend import MIN_BATCH
 from tests.geometry_support import assert_near, each_dtype, eps, gradient, points, sym
 from tests.linalg.batches import (
@@ -268,15 +269,18 @@ def test_every_size_in_a_partly_filled_block(n, dtype):
     assert_airm(x, y)
 
 
+@pytest.fixture
+def on_kernels():
+    with linalg.use_backend("cpu"):
+        yield
+
+
 @each_dtype
-@pytest.mark.parametrize("beyond", [0, 1])
 @pytest.mark.parametrize(
-    "limit",
-    [24] + [pytest.param(n, marks=pytest.mark.slow) for n in (128, 192, 256)],
+    "n", [40, *(pytest.param(n, marks=pytest.mark.slow) for n in (80, 81, 128, 199, 384))]
 )
-def test_the_largest_sizes(limit, beyond, dtype):
-    n = limit + beyond
-    x, y = points(2, (n if n <= 129 else n // 4) + 1, n=n, dtype=dtype)
+def test_large_matrices(n, dtype, on_kernels):
+    x, y = points(2, 19, n=n, dtype=dtype)
     assert_eigh(x)
     assert_cholesky(x)
     assert_product(x, y)
@@ -325,3 +329,11 @@ def test_rotations_by_right_angles_do_not_underflow(dtype):
     beside = 10 ** (-9 * uniform(64, 32) * torch.arange(64)[:, None] / 64)
     x = torch.diag_embed(beside, 1) + torch.diag_embed(beside, -1)
     assert_eigh(x.to(dtype))
+
+
+def test_overlapping_windows_are_read_in_place(monkeypatch):
+    x = points(40, n=3)
+    windows = x.unfold(0, 9, 1).movedim(-1, 1)
+    expected = kernels.product(x[:32, None], windows.contiguous())
+    monkeypatch.setattr(torch.Tensor, "contiguous", None)
+    assert torch.equal(kernels.product(x[:32, None], windows), expected)

@@ -12,12 +12,12 @@ from riemspd.backends import plain
 from riemspd.backends.cpu.launch import launch
 from riemspd.backends.cpu.layout import CHECK_ONLY, INVERT_ONLY
 
-MIN_BATCH = 8  # smaller batches would leave lanes empty, and are not worth a compilation
+MIN_BATCH = 8  # smaller batches of small matrices are not worth a compilation
 
-# The sizes beyond which LAPACK and BLAS win. Chains of products stop at _MAX_PRODUCT.
-_MAX_PRODUCT = 128
-_MAX_SIZE = {"eigh": 256, "pencil": 256, "product": 24} | dict.fromkeys(
-    ("faulty", "cholesky", "invert", "below", "svd", "orthonormalize"), 192
+# The sizes beyond which LAPACK and BLAS win: for decompositions, and for the rest.
+_MAX_DECOMPOSED = 384
+_MAX_SIZE = {"product": 24, "compose": 256, "orthonormalize": 128} | dict.fromkeys(
+    ("congruence", "congruence_pullback", "weigh", "log_differential"), 128
 )
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -46,17 +46,21 @@ def _worthwhile(primitive: str, *shapes: tuple[int, ...]) -> bool:
         shapes = shapes[:1] if primitive == "compose" else shapes[1:]
     count = math.prod(np.broadcast_shapes(*(shape[:-2] for shape in shapes)))
     size = max(side for shape in shapes for side in shape[-2:])
-    largest = _MAX_SIZE.get(primitive, _MAX_PRODUCT)
-    # BLAS multiplies well, so a product needs fuller lanes than a decomposition does.
-    enough = size if largest <= _MAX_PRODUCT else size // 4
-    return size <= largest and count >= max(MIN_BATCH, enough)
+    if size > _MAX_SIZE.get(primitive, _MAX_DECOMPOSED):
+        return False
+    if primitive == "product":
+        return count >= max(MIN_BATCH, size)
+    if size <= 32:
+        return count >= (5 if size >= 16 else MIN_BATCH)
+    # Empty lanes cost as much as full ones, and BLAS multiplies better than LAPACK decomposes.
+    return count >= (size // 2 if primitive in _MAX_SIZE else MIN_BATCH if size <= 64 else 12)
 
 
 def _by_rows(hermitian: Tensor) -> Tensor:
     """The same matrices in row order, for kernels that leave a result in their place."""
     if hermitian.stride(-1) == 1:
         return hermitian
-    return hermitian.mH if hermitian.stride(-2) == 1 else hermitian.contiguous()
+    return hermitian.mH if hermitian.stride(-2) == 1 else hermitian
 
 
 def faulty(x: Tensor) -> Tensor:

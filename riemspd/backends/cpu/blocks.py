@@ -12,8 +12,11 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
+    infer_getattr,
     lower_builtin,
+    lower_getattr,
     make_attribute_wrapper,
     models,
     register_jitable,
@@ -22,7 +25,7 @@ from numba.extending import (
 )
 
 from riemspd.backends.cpu import lanes
-from riemspd.backends.cpu.host import SHORT, TALL, WIDE
+from riemspd.backends.cpu.host import strip_lengths
 from riemspd.backends.cpu.lanes import Format, Lanes, intrinsic
 
 # For functions that only kernels call: compiled once for each dtype, with no wrappers.
@@ -65,23 +68,43 @@ class _StripModel(models.PrimitiveModel):
         super().__init__(manager, strip, ir.ArrayType(cgutils.intp_t, max(strip.tile)))
 
 
-def _strips(tile: tuple[int, int]) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
-        start, last = values[0], builder.sub(values[1], cgutils.intp_t(1))
-        later = [builder.add(start, cgutils.intp_t(k)) for k in range(1, max(tile))]
-        clamped = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in later]
-        return cgutils.pack_array(builder, [start, *clamped])
+def _strips(name: str) -> Any:
+    """``name(block, start, stop)``, and the constant ``block.name``, which is its length."""
 
-    return intrinsic(lambda typing, start, stop: (_Strip(tile)(types.intp, types.intp), emit))
+    @intrinsic
+    def strip(typing: Any, block: Block, start: Any, stop: Any) -> Any:
+        length = strip_lengths(block.dtype.vector_bytes)[name]
+
+        def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
+            first, last = values[1], builder.sub(values[2], cgutils.intp_t(1))
+            later = [builder.add(first, cgutils.intp_t(k)) for k in range(1, length)]
+            clamped = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in later]
+            return cgutils.pack_array(builder, [first, *clamped])
+
+        kind = _Strip((1, length) if name == "wide" else (length, 1))
+        return kind(block, types.intp, types.intp), emit
+
+    @lower_getattr(Block, name)
+    def constant(context: Any, builder: Any, block: Block, value: Any) -> Any:
+        return cgutils.intp_t(strip_lengths(block.dtype.vector_bytes)[name])
+
+    return strip
 
 
-# Each takes a start and a stop. The first two run down a tile and the last across it, whichever
-# of a block's indices they stand for.
-tall, short, wide = _strips((TALL, 1)), _strips((SHORT, 1)), _strips((1, WIDE))
+# The first two run down a tile and the last across it, whichever index of a block they stand for.
+tall, short, wide = _strips("tall"), _strips("short"), _strips("wide")
 
 
-def _entries(block: Block, index: types.Type) -> Lanes:
-    indices = index if isinstance(index, types.BaseTuple) else [index]
+@infer_getattr
+class _StripLengths(AttributeTemplate):
+    key = Block
+
+    def generic_resolve(self, block: Block, name: str) -> Any:  # type: ignore[override]
+        return types.intp if name in strip_lengths(block.dtype.vector_bytes) else None
+
+
+def _entries(block: Block, index: Any) -> Lanes:
+    indices: Any = index if isinstance(index, types.BaseTuple) else [index]
     return lanes.common(*(Lanes(block.dtype, getattr(i, "tile", (1, 1))) for i in indices))
 
 
@@ -97,14 +120,14 @@ def _pointers(context: Any, builder: Any, signature: Any, values: tuple) -> lane
         return lanes.registers_of([builder.mul(position, step) for position in positions], shape)
 
     if isinstance(index, types.BaseTuple):
-        row, column = zip(cgutils.unpack_tuple(builder, values[1]), index, strict=True)
+        (i, j), (row, column) = cgutils.unpack_tuple(builder, values[1]), signature.args[1]
     else:
-        row, column = (cgutils.intp_t(0), types.intp), (values[1], index)
+        (i, j), (row, column) = (cgutils.intp_t(0), values[1]), (types.intp, index)
     parts = kind.dtype.parts
     return lanes.each(
         lambda i, j, k: builder.gep(block.data, [builder.add(builder.add(i, j), k)], inbounds=True),
-        offsets(*row, block.rows, block.row_step),
-        offsets(*column, block.columns, block.column_step),
+        offsets(i, row, block.rows, block.row_step),
+        offsets(j, column, block.columns, block.column_step),
         lanes.registers_of([cgutils.intp_t(k) for k in range(parts)], (parts, 1, 1)),
     )
 

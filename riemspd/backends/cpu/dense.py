@@ -13,11 +13,10 @@ from riemspd.backends.cpu.elementary import (
     real,
     tiny,
 )
-from riemspd.backends.cpu.host import TALL, WIDE
 from riemspd.backends.tolerances import ASYMMETRY
 
-# What multiply may assume. But for GENERAL, the result is Hermitian. With LOWER or UPPER, a is
-# triangular too, and only the result's lower triangle is wanted.
+# What multiply may assume: nothing, or that the result is Hermitian. With LOWER or UPPER, a is
+# triangular too, b is its adjoint, and only the result's lower triangle is wanted.
 GENERAL, HERMITIAN, LOWER, UPPER = range(4)
 
 
@@ -25,11 +24,12 @@ GENERAL, HERMITIAN, LOWER, UPPER = range(4)
 def multiply(a: Any, b: Any, out: Any, form: int) -> None:
     """out = a b."""
     keep_apart()
-    for i in range(0, out.rows, TALL):
-        rows, stop = tall(i, out.rows), out.columns if form == GENERAL else min(i + TALL, out.rows)
-        for j in range(0, stop, WIDE):
-            columns, tile = wide(j, stop), full(a, 0)
-            end = min(j + WIDE, stop) if form == LOWER else a.columns
+    for i in range(0, out.rows, a.tall):
+        rows = tall(a, i, out.rows)
+        stop = out.columns if form == GENERAL else min(i + a.tall, out.rows)
+        for j in range(0, stop, a.wide):
+            columns, tile = wide(a, j, stop), full(a, 0)
+            end = min(j + a.wide, stop) if form == LOWER else a.columns
             for k in range(i if form == UPPER else 0, end):
                 tile += a[rows, k] * b[k, columns]
             out[rows, columns] = tile
@@ -70,8 +70,8 @@ def magnitude(a: Any, lower: bool) -> Any:
     size = tiny(a)
     for i in range(a.rows):
         stop = i + 1 if lower else a.columns
-        for j in range(0, stop, TALL):
-            size = larger(extent(a[i, tall(j, stop)]), size)
+        for j in range(0, stop, a.tall):
+            size = larger(extent(a[i, tall(a, j, stop)]), size)
     return power_of_two(size)
 
 
@@ -81,13 +81,5 @@ def rescale(a: Any, factor: Any, lower: bool) -> None:
     keep_apart()
     for i in range(a.rows):
         stop = i + 1 if lower else a.columns
-        for j in range(0, stop, TALL):
-            a[i, tall(j, stop)] *= factor
-
-
-@jit
-def dot_rows(a: Any, i: int, j: int) -> Any:
-    result = full(a, 0)
-    for k in range(a.columns):
-        result += a[i, k] * conj(a[j, k])
-    return result
+        for j in range(0, stop, a.tall):
+            a[i, tall(a, j, stop)] *= factor

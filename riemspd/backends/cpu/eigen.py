@@ -23,13 +23,12 @@ from riemspd.backends.cpu.elementary import (
     total,
     where,
 )
-from riemspd.backends.cpu.host import SHORT, TALL
 
 SWEEPS_PER_EIGENVALUE = 30  # LAPACK's limit; about two are needed
-BATCH = 8  # sweeps that a strip of the vectors goes through while it is in cache
+BATCH, CACHED_ROWS = 8, 32  # so many sweeps over so many rows fit in the first cache
 
 # Rows of the work block. Sweep s of a batch has rows COSINE + s and SINE + s, and entry s of STOP.
-OFF_DIAGONAL, SCALE, STOP, COSINE = range(4)
+OFF_DIAGONAL, IMAGE, SCALE, STOP, COSINE = range(5)
 SINE, WORK_ROWS = COSINE + BATCH, COSINE + 2 * BATCH
 
 
@@ -37,7 +36,7 @@ SINE, WORK_ROWS = COSINE + BATCH, COSINE + 2 * BATCH
 def _tridiagonalize(a: Any, d: Any, work: Any) -> None:
     """Reduce a from its last row up, leaving in each row the v and τ of its reflector I - τvᴴv.
 
-    It works on the lower triangle, in whole strips, so it needs SHORT diagonals of the upper one.
+    It works on the lower triangle, in whole strips, so it needs a few diagonals of the upper one.
     """
     keep_apart()
     negligible = epsilon(a) * epsilon(a)
@@ -50,29 +49,30 @@ def _tridiagonalize(a: Any, d: Any, work: Any) -> None:
         norm = copysign(sqrt(tail + abs2(real(last))), real(last))
         tau = where(active, (1 / norm) / (norm + last), 0)
         work[OFF_DIAGONAL, k - 1], d[k] = where(active, -norm, real(last)), real(a[k, k])
-        a[k, k - 1], a[k, k] = last + norm, full(a, 0)  # a strip of v that overruns reads zeros
+        a[k, k - 1], a[k, k] = last + norm, full(a, 0)  # so a strip of v that overruns reads 0
 
-        # p = τ A vᴴ, in the row SCALE. The last strip comes last, and starts the update below.
-        for i in range(0, k, SHORT):
-            rows, v, p = short(i, k), a[k, short(i, k + 1)], full(a, 0)
-            for j in range(i, min(i + SHORT, k)):
+        # The image A vᴴ, then the w for which the new A is A - wv - vᴴwᴴ.
+        for i in range(0, k, a.short):
+            rows, v, p = short(a, i, k), a[k, short(a, i, k + 1)], full(a, 0)
+            for j in range(i, min(i + a.short, k)):
                 p += a[rows, j] * conj(a[k, j])
             for j in range(i):
                 entries = a[rows, j]
                 p += entries * conj(a[k, j])
-                work[SCALE, j] += conj(total(entries * v))
-            work[SCALE, rows] = p
+                work[IMAGE, j] += conj(total(entries * v))
+            work[IMAGE, rows] = p
         overlap = full(a, 0)
         for j in range(k):
-            overlap += real(a[k, j] * work[SCALE, j])
+            overlap += real(a[k, j] * work[IMAGE, j])
         overlap *= 0.5 * conj(tau)
         for j in range(k):
-            work[SCALE, j] = tau * (work[SCALE, j] - overlap * conj(a[k, j]))
-        for i in range((k - 1) // SHORT * SHORT, -1, -SHORT):
-            rows = short(i, k)
-            v, p = conj(a[k, rows]), work[SCALE, rows]
-            for j in range(min(i + SHORT, k)):
-                a[rows, j] = a[rows, j] - p * a[k, j] - v * conj(work[SCALE, j])
+            work[IMAGE, j] = tau * (work[IMAGE, j] - overlap * conj(a[k, j]))
+        # Going back up meets first the rows that are still in cache.
+        for i in range((k - 1) // a.short * a.short, -1, -a.short):
+            rows = short(a, i, k)
+            v, w = conj(a[k, rows]), work[IMAGE, rows]
+            for j in range(min(i + a.short, k)):
+                a[rows, j] = a[rows, j] - w * a[k, j] - v * conj(work[IMAGE, j])
         a[k, k] = tau
     d[0] = real(a[0, 0])
 
@@ -81,17 +81,17 @@ def _tridiagonalize(a: Any, d: Any, work: Any) -> None:
 def _accumulate(a: Any) -> None:
     """Replace the reflectors by the transpose of their product, a strip of rows at a time."""
     keep_apart()
-    for i in range(0, a.rows, TALL):
+    for i in range(0, a.rows, a.tall):
         for k in range(i, a.rows):
             if k > i:
-                rows, overlap = tall(i, k), full(a, 0)
+                rows, overlap = tall(a, i, k), full(a, 0)
                 for j in range(k):
                     overlap += a[rows, j] * a[k, j]
                 overlap *= a[k, k]
                 for j in range(k):
                     a[rows, j] -= overlap * conj(a[k, j])
                 a[rows, k] = 0
-            if k < i + TALL:
+            if k < i + a.tall:
                 for j in range(k):
                     a[k, j] = 0
                 a[k, k] = 1
@@ -177,7 +177,8 @@ def _sweep_squares(d: Any, work: Any, stop: int, shift: Any) -> None:
 def _make_fast(work: Any, stop: int, slot: int) -> bool:
     """Turn a sweep's rotations into fast Givens ones, which take half the arithmetic.
 
-    Each cosine goes into the scales of its two rows, and leaves x + αy and y - βx to be done.
+    Each cosine goes into the scales of its two rows, and leaves x + αy and y - βx to be done;
+    α and β take the places of the cosine and the sine.
     Returns whether a scale has become so small that another sweep could underflow.
     """
     keep_apart()
@@ -197,21 +198,43 @@ def _make_fast(work: Any, stop: int, slot: int) -> bool:
 
 
 @jit
+def _turn(x: Any, y: Any, work: Any, slot: int, i: int) -> tuple:
+    return x + work[COSINE + slot, i] * y, y - work[SINE + slot, i] * x
+
+
+@jit
 def _rotate(a: Any, work: Any, sweeps: int) -> None:
-    """Apply a batch of sweeps to the rows of a, and then their scales."""
+    """Apply a batch of sweeps to the rows of a, and then their scales.
+
+    Each sweep follows one row behind the last. So two of them share every load and store, and a
+    few rows at a time go through them all.
+    """
     keep_apart()
+    for slot in range(1, sweeps + 1, 2):  # a pair's second sweep must be as long as its first
+        own = as_index(work[STOP, slot]) if slot < sweeps else 0
+        for i in range(own, as_index(work[STOP, slot - 1])):
+            work[COSINE + slot, i] = work[SINE + slot, i] = 0
     touched = as_index(work[STOP, 0]) + 1
-    for j in range(0, a.columns, SHORT):
-        columns = short(j, a.columns)
-        for slot in range(sweeps):
-            stop, x = as_index(work[STOP, slot]), a[0, columns]
-            for i in range(stop):
-                y = a[i + 1, columns]
-                a[i, columns] = x + work[COSINE + slot, i] * y
-                x = y - work[SINE + slot, i] * x
-            a[stop, columns] = x
-        for i in range(touched):
-            a[i, columns] *= work[SCALE, i]
+    for start in range(0, touched + sweeps, CACHED_ROWS):
+        end = start + CACHED_ROWS
+        for j in range(0, a.columns, a.short):
+            columns = short(a, j, a.columns)
+            for slot in range(0, sweeps, 2):
+                stop = as_index(work[STOP, slot])
+                first, last = max(start - slot, 1), min(end - slot, stop)
+                if first > last:
+                    continue
+                behind, ahead = a[first - 1, columns], a[first, columns]
+                if start == 0:
+                    behind, ahead = _turn(behind, ahead, work, slot, 0)
+                for i in range(first, last):
+                    middle, ahead = _turn(ahead, a[i + 1, columns], work, slot, i)
+                    a[i - 1, columns], behind = _turn(behind, middle, work, slot + 1, i - 1)
+                if stop < end - slot:
+                    behind, ahead = _turn(behind, ahead, work, slot + 1, stop - 1)
+                a[last - 1, columns], a[last, columns] = behind, ahead
+            for i in range(max(start - sweeps, 0), min(end - sweeps, touched)):
+                a[i, columns] *= work[SCALE, i]
     for i in range(touched):
         work[SCALE, i] = 1
 
@@ -226,7 +249,7 @@ def diagonalize(a: Any, d: Any, scratch: Any, vectors: bool) -> Any:
     n, work = a.rows, real_part(scratch)
     scale = magnitude(a, True)
     rescale(a, 1 / scale, True)
-    mirror(a, SHORT)
+    mirror(a, a.short)
     _tridiagonalize(a, d, scratch)
     if vectors:
         _accumulate(a)

@@ -51,6 +51,10 @@ def reals(typing: Any, job: Job) -> Any:
     return kind(job), lambda c, b, s, values: b.bitcast(values[0], c.get_value_type(kind))
 
 
+def _tile_side(dtype: Format) -> int:
+    return min(TILE, Lanes(dtype).width)
+
+
 def _constant(value: Callable[[Format], int]) -> Any:
     return intrinsic(
         lambda typing, job: (types.intp(job), lambda *_: cgutils.intp_t(value(job.dtype)))
@@ -59,6 +63,7 @@ def _constant(value: Callable[[Format], int]) -> Any:
 
 _item_bytes = _constant(lambda dtype: dtype.parts * dtype.bits // 8)
 _vector_bytes = _constant(lambda dtype: dtype.vector_bytes)
+_tile = _constant(_tile_side)
 _width = _constant(lambda dtype: Lanes(dtype).width)  # the items in a block
 
 
@@ -82,20 +87,21 @@ def _record(typing: Any, job: Job, operand: Any, field: Any) -> Any:
 
 @intrinsic
 def _move_tile(typing: Any, job: Job, sources: Any, start: Any, targets: Any, end: Any) -> Any:
-    """Transpose TILE runs of TILE numbers, at ``sources[i] + start``, to ``targets[i] + end``."""
-    run = ir.VectorType(Lanes(job.dtype).scalar, TILE)
-    picks = ir.VectorType(cgutils.int32_t, TILE)
-    zipped = [i // 2 + i % 2 * TILE for i in range(2 * TILE)]
-    halves = picks(zipped[:TILE]), picks(zipped[TILE:])
+    """Transpose a tile whose rows are at ``sources[i] + start``, to ``targets[i] + end``."""
+    side = _tile_side(job.dtype)
+    run = ir.VectorType(Lanes(job.dtype).scalar, side)
+    picks = ir.VectorType(cgutils.int32_t, side)
+    zipped = [i // 2 + i % 2 * side for i in range(2 * side)]
+    halves = picks(zipped[:side]), picks(zipped[side:])
 
     def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
         def pointers(addresses: Any, offset: Any) -> list:
-            starts = cgutils.unpack_tuple(builder, addresses)
+            starts = cgutils.unpack_tuple(builder, addresses)[:side]
             return [builder.inttoptr(builder.add(a, offset), run.as_pointer()) for a in starts]
 
         runs = [builder.load(p, align=1) for p in pointers(*values[1:3])]
-        for _ in range(TILE.bit_length() - 1):
-            pairs = zip(runs[: TILE // 2], runs[TILE // 2 :], strict=True)
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(runs[: side // 2], runs[side // 2 :], strict=True)
             runs = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
         for value, pointer in zip(runs, pointers(*values[3:]), strict=True):
             builder.store(value, pointer, align=1)
@@ -149,7 +155,7 @@ def block_for(job: Job, operand: int) -> Any:
 @jit
 def wanted(job: Job, operand: int) -> bool:
     """Whether the caller passed this operand."""
-    return _record(job, operand, layout.LENGTH) > 0
+    return _record(job, operand, layout.BYTES) > 0
 
 
 @jit
@@ -162,20 +168,22 @@ def claim(job: Job) -> int:
 @jit
 def _matrix(job: Job, operand: int, item: int) -> int:
     # Lanes past the end of the batch repeat its last item, so they need no special care.
-    index, length = min(item, read(job, layout.COUNT) - 1), _record(job, operand, layout.LENGTH)
-    if length == 1:
-        index = 0
-    elif length < read(job, layout.COUNT):
-        index = index // _record(job, operand, layout.REPEAT) % length
-    return _record(job, operand, layout.ADDRESS) + index * _record(job, operand, layout.BYTES)
+    item, inner = min(item, read(job, layout.COUNT) - 1), _record(job, operand, layout.INNER)
+    address = _record(job, operand, layout.ADDRESS)
+    if item >= inner:
+        outer = item // inner % _record(job, operand, layout.OUTER)
+        address, item = address + outer * _record(job, operand, layout.OUTER_STEP), item % inner
+    return address + item * _record(job, operand, layout.INNER_STEP)
 
 
 @jit
 def _check_tile(job: Job, operand: int, block: Any, outer: tuple, there: int, here: int) -> None:
     start, size = _record(job, operand, layout.ADDRESS), _record(job, operand, layout.BYTES)
     item, row = _item_bytes(job), block.columns * block.column_step
-    run = min(TILE, size // item if block.row_step == row else row)
-    end = start + _record(job, operand, layout.LENGTH) * size
+    run = min(_tile(job), size // item if block.row_step == row else row)
+    end = start + size
+    for count, step in ((layout.OUTER, layout.OUTER_STEP), (layout.INNER, layout.INNER_STEP)):
+        end += (_record(job, operand, count) - 1) * _record(job, operand, step)
     if min(outer) + there < start or max(outer) + there + run * item > end:
         raise IndexError("A tile lies outside its tensor.")
     if here < 0 or here // _vector_bytes(job) + run > block.rows * block.row_step:
@@ -195,14 +203,15 @@ def _transfer(job: Job, operand: int, first: int, block: Any, inward: bool) -> N
     # A block without padding is one long row.
     if block.row_step == columns:
         rows, columns = 1, rows * columns
-    if columns < TILE:
+    side = _tile(job)
+    if columns < side:
         for lane in range(_width(job)):
             x, y = _matrix(job, operand, first + lane), address_of(block) + lane * item
             for _ in range(columns):
                 _move_one(job, x if inward else y, y if inward else x)
                 x, y = x + item, y + _vector_bytes(job)
         return
-    for lane in range(0, _width(job), TILE):
+    for lane in range(0, _width(job), side):
         at, s = first + lane, _vector_bytes(job)
         outer = (
             _matrix(job, operand, at), _matrix(job, operand, at + 1),
@@ -210,15 +219,15 @@ def _transfer(job: Job, operand: int, first: int, block: Any, inward: bool) -> N
             _matrix(job, operand, at + 4), _matrix(job, operand, at + 5),
             _matrix(job, operand, at + 6), _matrix(job, operand, at + 7),
         )  # fmt: skip
-        ahead, b = _matrix(job, operand, at + TILE), address_of(block) + lane * item
+        ahead, b = _matrix(job, operand, at + side), address_of(block) + lane * item
         inner = (b, b + s, b + 2 * s, b + 3 * s, b + 4 * s, b + 5 * s, b + 6 * s, b + 7 * s)
         for i in range(rows):
-            for start in range(0, columns, TILE):
-                j = min(start, columns - TILE)  # the last tile overlaps the one before
+            for start in range(0, columns, side):
+                j = min(start, columns - side)  # the last tile overlaps the one before
                 there, here = (i * columns + j) * item, (i * block.row_step + j) * s
-                # The processor cannot foresee TILE short streams, so fetch the next group in order.
-                for line in range(0, TILE * TILE * item, 64):
-                    _prefetch(ahead + TILE * there + line)
+                # The processor cannot foresee these short streams, so fetch the next ones in order.
+                for line in range(0, side * side * item, 64):
+                    _prefetch(ahead + side * there + line)
                 if CHECKED:
                     _check_tile(job, operand, block, outer, there, here)
                 if inward:
@@ -239,11 +248,11 @@ def refresh(job: Job, operand: int, first: int, block: Any) -> bool:
 
     Returns whether it did, and so whether what was derived from them is out of date.
     """
-    length, repeat = _record(job, operand, layout.LENGTH), _record(job, operand, layout.REPEAT)
-    width = _width(job)
+    width, inner = _width(job), _record(job, operand, layout.INNER)
     if first % read(job, layout.RUN):  # this thread did the block before
-        cyclic = width % (length * repeat) == 0
-        if cyclic or (first - width) // repeat == (first + width - 1) // repeat:
+        cyclic = width % (inner * _record(job, operand, layout.OUTER)) == 0
+        same_run = (first - width) // inner == (first + width - 1) // inner
+        if cyclic or (same_run and not _record(job, operand, layout.INNER_STEP)):
             return False
     load(job, operand, first, block)
     return True

@@ -6,6 +6,7 @@ All that follows from shapes and strides is planned once, which leaves a call li
 import ctypes
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,25 +42,36 @@ class _Plan(NamedTuple):
     scratch: int
 
 
-def _record(shape: Shape, strides: Shape, item: int, batch: Shape) -> tuple[list[int], Any]:
-    """An input's record, and the view of its distinct matrices if they must be copied together."""
+def _loops(batch: Shape, steps: Sequence[int]) -> list[tuple[int, int]]:
+    """The fewest nested loops, each a count and a step, that visit an operand's matrices."""
+    loops: list[tuple[int, int]] = []
+    for count, step in zip(batch, steps, strict=True):
+        if count > 1 and loops and loops[-1][1] == count * step:
+            loops[-1] = loops[-1][0] * count, step
+        elif count > 1:
+            loops.append((count, step))
+    # A record starts again once it has run through, so it needs no outer loop that stands still.
+    return loops[1:] if len(loops) > 1 and loops[0][1] == 0 else loops
+
+
+def _record(batch: Shape, shape: Shape, strides: Shape, dtype: torch.dtype) -> tuple[list, Any]:
+    """An input's record, and the view to copy first if a record cannot describe it as it lies."""
     *own, rows, columns = shape
     steps = [0] * (len(batch) - len(own))
     steps += [stride if size > 1 else 0 for size, stride in zip(own, strides, strict=False)]
-    varying = [i for i, step in enumerate(steps) if step]
-    start, stop = (varying[0], varying[-1] + 1) if varying else (0, 0)
-    sizes, steps = batch[start:stop], steps[start:stop]
-
-    packed = all(
-        size == 1 or step == math.prod(sizes[i + 1 :]) * rows * columns
-        for i, (size, step) in enumerate(zip(sizes, steps, strict=True))
-    )
     by_rows = (rows == 1 or strides[-2] == columns) and (columns == 1 or strides[-1] == 1)
-    transposed = packed and not by_rows and strides[-2:] == (1, rows)
-    view = (*sizes, rows, columns), (*steps, *strides[-2:])
-    sides = [columns, rows] if transposed else [rows, columns]
-    record = [0, math.prod(sizes), math.prod(batch[stop:]), rows * columns * item, *sides]
-    return [*record, transposed], None if transposed or (packed and by_rows) else view
+    transposed = not by_rows and strides[-2:] == (1, rows)
+    loops, view = _loops(batch, steps), None
+    if len(loops) > 2 or not (by_rows or transposed):
+        varying = [i for i, step in enumerate(steps) if step] or [len(batch)]
+        start, stop = varying[0], varying[-1] + 1
+        view = (*batch[start:stop], rows, columns), (*steps[start:stop], *strides[-2:])
+        loops = [(math.prod(batch[start:stop]), rows * columns), (math.prod(batch[stop:]), 0)]
+        loops, transposed = _loops(*zip(*loops, strict=True)), False
+    (outer, outer_step), (inner, inner_step) = [(1, 0), (1, 0), *loops][-2:]
+    item, sides = dtype.itemsize, (columns, rows) if transposed else (rows, columns)
+    steps = [outer, outer_step * item, inner, inner_step * item]
+    return [0, *steps, rows * columns * item, *sides, transposed], view
 
 
 @functools.lru_cache(maxsize=1024)
@@ -70,14 +82,15 @@ def _plan(name: str, inputs: tuple, outputs: tuple, option: int, most_threads: i
     batch = np.broadcast_shapes(*(x[0][:-2] for x in inputs if x))
     count, table, reads, writes = math.prod(batch), [0] * layout.HEADER, [], []
     for i, x in enumerate(inputs):
-        record, view = _record(*x[:2], x[2].itemsize, batch) if x else ([0] * layout.RECORD, None)
+        record, view = _record(batch, *x) if x else ([0] * layout.RECORD, None)
         reads += [(i, len(table) + layout.ADDRESS, view)] if x else []
         table += record
     for i, shape in enumerate(outputs):
         if shape:
             kind = dtype if len(shape) == 2 else dtype.to_real()
             writes.append((i, len(table) + layout.ADDRESS, batch + shape, kind))
-            table += [0, count, 1, math.prod(shape) * kind.itemsize, *(1, *shape)[-2:], False]
+            step = math.prod(shape) * kind.itemsize
+            table += [0, 1, 0, count, step, step, *(1, *shape)[-2:], False]
         else:
             table += [0] * layout.RECORD
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from riemspd.backends.cpu.blocks import adjoint, jit, keep_apart
-from riemspd.backends.cpu.dense import HERMITIAN, dot_rows, multiply
+from riemspd.backends.cpu.blocks import adjoint, jit, keep_apart, tall
+from riemspd.backends.cpu.dense import HERMITIAN, multiply
 from riemspd.backends.cpu.elementary import (
     abs2,
     conj,
@@ -24,7 +24,10 @@ JACOBI_SWEEPS = 30
 @jit
 def normalize_row(a: Any, i: int) -> Any:
     """Give row i unit length, and return the length it had."""
-    length = sqrt(real(dot_rows(a, i, i)))
+    square = full(a, 0)
+    for k in range(a.columns):
+        square += abs2(a[i, k])
+    length = sqrt(square)
     inverse = 1 / length
     for k in range(a.columns):
         a[i, k] *= inverse
@@ -41,12 +44,17 @@ def gram_schmidt(a: Any, work: Any) -> Any:
         sound &= kept
         # A second pass is needed only after cancellation, and is then enough.
         for _ in range(2):
-            for j in range(i):
-                work[j] = dot_rows(a, i, j)
-            for j in range(i):
-                overlap = work[j]
+            for j in range(0, i, a.tall):
+                earlier, overlaps = tall(a, j, i), full(a, 0)
                 for k in range(a.columns):
-                    a[i, k] -= overlap * a[j, k]
+                    overlaps += a[i, k] * conj(a[earlier, k])
+                work[earlier] = overlaps
+            for k in range(0, a.columns, a.tall):
+                columns = tall(a, k, a.columns)
+                rest = a[i, columns]
+                for j in range(i):
+                    rest -= work[j] * a[j, columns]
+                a[i, columns] = rest
             kept = normalize_row(a, i) > 0.7
             if not some(~kept):
                 break

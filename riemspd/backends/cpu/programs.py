@@ -131,9 +131,9 @@ def weigh(job: Job) -> None:
     first = claim(job)
     while first >= 0:
         refresh(job, 0, first, u)
-        load(job, 1, first, x)
         refresh(job, 2, first, weights)
-        dense.symmetrize(x)
+        if refresh(job, 1, first, x):
+            dense.symmetrize(x)
         multiply(adjoint(u), adjoint(x), partial, GENERAL)
         multiply(partial, u, inner, HERMITIAN)
         for i in range(u.rows):
@@ -188,9 +188,8 @@ def pencil(job: Job) -> None:
     """
     a, b, d = block_for(job, 0), block_for(job, 1), block_for(reals(job), 2)
     n, work = a.rows, _eigen_work(job, a.rows)
-    low, m, inverse, c = (
-        scratch(job, n, n), scratch(job, n, n), scratch(job, n, n), scratch(job, n, n)
-    )  # fmt: skip
+    low, m = scratch(job, n, n), scratch(job, n, n)
+    inverse, c = scratch(job, n, n), scratch(job, n, n)
     definite = full(a, 1) > 0
     first = claim(job)
     while first >= 0:
@@ -205,11 +204,12 @@ def pencil(job: Job) -> None:
                 for j in range(n):
                     c[i, j] = b[i, j] - a[i, j]
             triangular.substitute(low, c, False)
-            for i in range(n):
+            for i in range(n):  # its adjoint, to solve from the other side
                 for j in range(i + 1):
                     c[i, j], c[j, i] = conj(c[j, i]), conj(c[i, j])
             triangular.substitute(low, c, False)
         if some(~close):
+            # C = MMᴴ. The gain gives its two terms the same size.
             size = dense.magnitude(m, True)
             dense.rescale(m, 1 / size, True)
             triangular.invert(m, inverse)

@@ -4,7 +4,6 @@ from typing import Any
 
 from riemspd.backends.cpu.blocks import jit, keep_apart, real_part, tall
 from riemspd.backends.cpu.elementary import conj, full, precision, real, some, sqrt, where
-from riemspd.backends.cpu.host import TALL
 from riemspd.backends.tolerances import resolution, suspect_pivot
 
 _resolution, _suspect_pivot = jit(resolution), jit(suspect_pivot)
@@ -17,10 +16,10 @@ def factorize(a: Any, low: Any, work: Any) -> Any:
     n, inverses = a.rows, real_part(work)
     sound = safe = real(a[0, 0]) > 0
     suspect = _suspect_pivot(precision(a))
-    for i in range(0, n, TALL):
-        stop = min(i + TALL, n)
+    for i in range(0, n, low.tall):
+        stop = min(i + low.tall, n)
         for j in range(stop):
-            rows = tall(max(i, j), stop)
+            rows = tall(low, max(i, j), stop)
             rest = a[rows, j]
             for k in range(j):
                 rest -= low[rows, k] * conj(low[j, k])
@@ -51,8 +50,8 @@ def factorize(a: Any, low: Any, work: Any) -> Any:
 def substitute(low: Any, b: Any, triangular: bool) -> None:
     """b = low⁻¹ b, skipping the zeros if b is lower ``triangular`` too."""
     keep_apart()
-    for j in range(0, b.columns, TALL):
-        columns, start = tall(j, b.columns), j if triangular else 0
+    for j in range(0, b.columns, low.tall):
+        columns, start = tall(low, j, b.columns), j if triangular else 0
         for i in range(start, low.rows):
             inverse, rest = 1 / real(low[i, i]), b[i, columns]
             for k in range(start, i):
@@ -64,7 +63,7 @@ def substitute(low: Any, b: Any, triangular: bool) -> None:
 def invert(low: Any, out: Any) -> None:
     keep_apart()
     for i in range(low.rows):
-        for j in range(0, low.rows, TALL):
-            out[i, tall(j, low.rows)] = 0
+        for j in range(0, low.rows, low.tall):
+            out[i, tall(low, j, low.rows)] = 0
         out[i, i] = 1
     substitute(low, out, True)
