@@ -1,7 +1,7 @@
 """Transformers of signals: filters and covariances."""
 
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from riemspd.estimators.steps import RelayStep, StackStep, in_double, on_device
 from riemspd.signal.series import center, counted_from
 from riemspd.stats.scale import channel_amplitudes
 
-Estimator = str | Callable[[Tensor], Tensor]
+Estimator = str | float | Callable[[Tensor], Tensor]
 
 _SHRUNK = {"oas": signal.oas, "lwf": signal.ledoit_wolf}
 _NINE_BANDS = tuple((low, low + 4) for low in range(4, 40, 4))
@@ -50,8 +50,8 @@ class Covariances(_SignalTransformer):
 
     Args:
         estimator: ``"oas"`` or ``"lwf"`` (Ledoit-Wolf), whose shrinkage keeps average-referenced
-            EEG positive definite; ``"scm"``, without shrinkage; or a function of tensors, such as
-            :func:`riemspd.signal.correlation`.
+            EEG positive definite; ``"scm"``, without shrinkage; a fixed share of shrinkage from 0
+            to 1; or a function of tensors, such as :func:`riemspd.signal.correlation`.
         time_axis: the axis of X that holds the samples, if not the last: -2 for MOABB's
             ``(trials, C, T, bands)`` and for nilearn's lists of ``(T, regions)``.
         device: where to compute; by default, where X is.
@@ -101,9 +101,14 @@ def estimate(estimator: Estimator, x: Tensor, amplitudes: ArrayLike | None) -> T
         return linalg.as_tensor(estimator(x))
     if estimator == "scm":
         return signal.covariance(x)
+    if isinstance(estimator, Real):
+        s = signal.covariance(x)
+        typical = linalg.diagonal(s).sqrt() if amplitudes is None else amplitudes
+        return signal.shrink(s, float(estimator), typical)
     if estimator not in _SHRUNK:
         raise ValueError(
-            f"estimator must be one of {[*_SHRUNK, 'scm']} or a function, got {estimator!r}."
+            f"estimator must be one of {[*_SHRUNK, 'scm']}, a share from 0 to 1 or a function, got "
+            f"{estimator!r}."
         )
     return _SHRUNK[estimator](x, deviations(x) if amplitudes is None else amplitudes)
 

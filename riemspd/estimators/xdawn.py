@@ -32,7 +32,9 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
     Args:
         n_filters: the filters for each class, at most the rank of the signals.
         classes: the labels whose responses to use; by default, all.
-        estimator, time_axis, device: as for :class:`Covariances`.
+        estimator: as for :class:`Covariances`. The default is a fixed share, since OAS takes the
+            samples of slow waves for independent ones, and so shrinks too little.
+        time_axis, device: as for :class:`Covariances`.
 
     Attributes:
         classes_: the labels used.
@@ -49,7 +51,7 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
         n_filters: int = 4,
         *,
         classes: Sequence[Any] | None = None,
-        estimator: Estimator = "oas",
+        estimator: Estimator = 0.15,
         time_axis: int | None = None,
         device: Any = None,
     ) -> None:

@@ -18,6 +18,11 @@ def test_covariances_match_pyriemann_on_levelled_channels(estimator):
     np.testing.assert_allclose(found, expected * amplitudes * amplitudes.T, rtol=1e-9)
 
 
+def test_a_number_is_a_fixed_share():
+    plain = Covariances("scm").transform(X)
+    np.testing.assert_allclose(Covariances(0.25).transform(X), plain * (0.75 + np.eye(4) / 4))
+
+
 def test_before_fit_a_trial_is_shrunk_by_its_own_amplitudes():
     np.testing.assert_allclose(Covariances().transform(X)[:1], Covariances().fit_transform(X[:1]))
 

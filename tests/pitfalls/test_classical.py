@@ -1,5 +1,8 @@
 """Inputs on which the classical estimators once gave a wrong result, or a useless error."""
 
+import tomllib
+from pathlib import Path
+
 import mne
 import numpy as np
 import pytest
@@ -172,6 +175,13 @@ def test_tangent_vectors_give_the_matrices_back(metric, unit):
 def test_one_matrix_is_not_its_own_reference():
     with pytest.raises(ValueError, match="its own reference"):
         TangentSpace().fit_transform(COVARIANCES[:1])
+
+
+def test_the_lowest_scikit_learn_routes_domains_through_a_pipeline():
+    """Before 1.8, cross-validating such a pipeline scores NaN."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (bound,) = [r for r in project["optional-dependencies"]["estimators"] if "scikit-learn" in r]
+    assert tuple(map(int, bound.partition(">=")[2].split("."))) >= (1, 8)
 
 
 def test_a_pipeline_gives_named_columns():
