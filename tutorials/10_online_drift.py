@@ -68,7 +68,9 @@ sessions = {
     "memory=30": run_session(True, memory=30),
 }
 fig, ax = plt.subplots(figsize=(7, 3.4), layout="constrained")
-for (name, correct), color, dashes in zip(sessions.items(), plot.COLORS, [":", "--", "-"], strict=False):
+for (name, correct), color, dashes in zip(
+    sessions.items(), plot.COLORS, [":", "--", "-"], strict=False
+):
     recent = 100 * np.convolve(correct, np.ones(60) / 60, "valid")
     look = {"color": color, "linestyle": dashes, "label": f"{name}: {correct.mean():.0%}"}
     ax.plot(np.arange(len(recent)) + 60, recent, **look)

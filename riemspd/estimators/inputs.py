@@ -1,5 +1,6 @@
 """Trials as users have them, read a chunk at a time and turned into checked tensors."""
 
+import cmath
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -60,9 +61,13 @@ class Trials:
             )
         return x
 
+    def per_chunk(self, size: int | None = None) -> int:
+        """How many trials hold about ``size`` numbers; by default, a few megabytes."""
+        return max((size or _CHUNK) // (math.prod(self.layout.shape) * self.n_samples), 1)
+
     def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Tensor]]:
         """Runs of equally long trials, of about ``size`` numbers at most, and their places in X."""
-        step = max((size or _CHUNK) // (math.prod(self.layout.shape) * self.n_samples), 1)
+        step = self.per_chunk(size)
         for start in range(0, max(len(self), 1), step):
             x = self._read(slice(start, min(start + step, len(self))))
             for run in _runs(x) if isinstance(x, list) else [x]:
@@ -151,7 +156,7 @@ def _checked(x: Tensor, index: Index, matrices: bool) -> Tensor:
             f"Complex data not supported: X is {x.dtype}. Pass real signals, or Hermitian matrices."
         )
     try:
-        if not x.sum().isfinite():
+        if not cmath.isfinite(x.sum().item()):
             check_finite(x.sum(-1))
         if matrices:
             linalg.check_symmetric(x, "X")

@@ -14,6 +14,7 @@ from riemspd.estimators.domains import TrialEstimator
 from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.layout import Layout
 from riemspd.estimators.steps import RelayStep, StackStep, in_double, on_device
+from riemspd.signal.few import few_covariances
 from riemspd.signal.series import center, counted_from
 from riemspd.stats.scale import channel_amplitudes
 
@@ -84,12 +85,19 @@ class Covariances(_SignalTransformer):
 
     def transform(self, X: Any) -> NDArray:
         """The covariances of an array, a tensor, ``mne.Epochs``, a list or a ``Dataset``."""
+        trials, amplitudes = self._open(X), getattr(self, "amplitudes_", None)
+        if type(X) is np.ndarray and self.time_axis is None and self.device is None:
+            oas = self.estimator == "oas" and amplitudes is not None
+            if oas or self.estimator == "scm":
+                found = few_covariances(X, amplitudes if oas else None)
+                if found is not None:
+                    return found
 
         def covariances(x: Tensor) -> Tensor:
             x = linalg.widest(on_device(x, self.device))
-            return in_double(estimate(self.estimator, x, getattr(self, "amplitudes_", None)))
+            return in_double(estimate(self.estimator, x, amplitudes))
 
-        return self._open(X).map(covariances).numpy()
+        return trials.map(covariances).numpy()
 
     def _patterns_before(self, patterns: Tensor) -> Tensor:
         return patterns

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils.data import Dataset, TensorDataset
 
-from riemspd.estimators import Covariances, FilterBank, XdawnCovariances, inputs
+from riemspd.estimators import MDM, Covariances, FilterBank, XdawnCovariances, inputs
 from tests.estimators_support import as_epochs, problem
 
 X, y, _ = problem()
@@ -68,6 +68,17 @@ def test_no_more_than_a_chunk_is_read_ahead():
     log.clear()
     trials.map(lambda x: log.append(" ") or x[:, 0])
     assert [len(reads) for reads in "".join(log).split()] == [5, 5, 5, 5, 4]
+
+
+def test_matrices_in_chunks_give_the_same_and_keep_their_index(monkeypatch):
+    matrices = Covariances().fit_transform(X)
+    fitted = MDM().fit(matrices, y)
+    expected = fitted.transform(matrices)
+    monkeypatch.setattr(inputs, "_CHUNK", 5 * matrices[0].size)
+    np.testing.assert_allclose(fitted.transform(matrices), expected)
+    matrices[17] = 1e-10
+    with pytest.raises(ValueError, match=r"X\[17\]"):
+        fitted.transform(matrices)
 
 
 def test_a_bad_sample_is_named_by_its_place_in_x():

@@ -1,6 +1,7 @@
 import numpy as np
 import pyriemann
 import pytest
+import torch
 from scipy.signal import butter, sosfiltfilt
 
 from riemspd import signal
@@ -16,6 +17,25 @@ def test_covariances_match_pyriemann_on_levelled_channels(estimator):
     expected = pyriemann.estimation.Covariances(estimator).transform(X / amplitudes)
     found = Covariances(estimator).fit(X[:5]).transform(X)
     np.testing.assert_allclose(found, expected * amplitudes * amplitudes.T, rtol=1e-9)
+
+
+@pytest.mark.parametrize("estimator", ["oas", "scm"])
+@pytest.mark.parametrize(
+    "signals",
+    [
+        X,
+        X[..., :3],
+        X[:, :1],
+        X.reshape(3, 2, 4, 64),
+        np.int16(3e8 * X),
+        np.float32(X + 1),
+        X * (X > 5e-5),
+    ],
+)
+def test_small_arrays_give_what_tensors_give(estimator, signals):
+    fitted = Covariances(estimator).fit(signals)
+    expected = fitted.transform(torch.tensor(signals))
+    np.testing.assert_allclose(fitted.transform(signals), expected, rtol=1e-10)
 
 
 def test_a_number_is_a_fixed_share():

@@ -1,0 +1,36 @@
+"""The covariances of a few trials in NumPy, where torch's cost for each call would dominate."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FEW_SAMPLES = 2**16
+
+
+def few_covariances(x: NDArray, amplitudes: NDArray | None = None) -> NDArray | None:
+    """:func:`covariance` in float64, or :func:`oas` if there are ``amplitudes``.
+
+    None leaves the call to those functions, which handle flat channels and explain bad input.
+    """
+    if not 0 < x.size <= _FEW_SAMPLES or x.dtype.kind not in "fi" or x.shape[-1] < 2:
+        return None
+    n_chans, n_samples = x.shape[-2:]
+    with np.errstate(all="ignore"):
+        centered = np.subtract(x, x[..., :1], dtype=np.float64, order="C")
+        centered -= centered.sum(-1, keepdims=True) / n_samples
+        s = centered @ centered.mT
+    s /= n_samples
+    variances = s.diagonal(0, -2, -1)
+    if not (variances.min() > 0 and math.isfinite(variances.max())):
+        return None
+    if amplitudes is None:
+        return s
+    if not amplitudes.min() > 0:
+        return None
+    typical = amplitudes[..., None] * amplitudes[..., None, :]
+    typical = typical * ((variances / amplitudes**2).sum(-1) / n_chans)[..., None, None]
+    squares = np.square(s / typical).sum((-2, -1), keepdims=True)
+    error = (squares + n_chans**2) / (n_samples + 1)
+    amount = error / np.maximum(squares - n_chans, error)
+    return (1 - amount) * s + amount * typical * np.eye(n_chans)
