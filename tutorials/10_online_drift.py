@@ -23,7 +23,7 @@ calibration = np.arange(360) < 60
 labels = data.y[~calibration]
 
 # Over the session, the electrodes slowly change their gains and leak into each other.
-change = 0.12 * np.random.default_rng(0).standard_normal((21, 21))
+change = 0.16 * np.random.default_rng(0).standard_normal((21, 21))
 drift = np.stack([expm(time * change) for time in np.linspace(0, 1, len(labels))])
 recording = np.hstack(np.concatenate([data.X[calibration], drift @ data.X[~calibration]]))
 

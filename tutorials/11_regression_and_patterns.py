@@ -23,7 +23,7 @@ rng = np.random.default_rng(0)
 rows, columns = np.divmod(np.arange(21), 7)
 planted = (1 + ((rows - 1) ** 2 + (columns - 1) ** 2) / 2) ** -1.5
 target = rng.standard_normal(240)
-source = 8e-6 * np.exp(0.4 * target)[:, None, None] * rng.standard_normal((240, 1, 320))
+source = 3e-5 * np.exp(0.4 * target)[:, None, None] * rng.standard_normal((240, 1, 320))
 X = data.X + planted[:, None] * source
 
 # %% [markdown]

@@ -92,12 +92,8 @@ class Frame:
         with self.explaining(trials):
             if self.statistics is not None:
                 return function(self.statistics.recenter(self.read(trials, device), groups)).cpu()
-            whole = trials.take() if len(trials) <= trials.per_chunk() else None
             if self.amplitude is not None:
-                variances = trials.map(linalg.diagonal) if whole is None else linalg.diagonal(whole)
-                scales.check_unit(variances.real, self.amplitude)
-            if whole is not None:
-                return function(self._scaled(on_device(whole, device))).cpu()
+                scales.check_unit(trials.map(linalg.diagonal).real, self.amplitude)
             return trials.map(lambda x: function(self._scaled(on_device(x, device))))
 
     def restored(self, x: Tensor, groups: Groups) -> Tensor:

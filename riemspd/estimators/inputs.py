@@ -61,13 +61,13 @@ class Trials:
             )
         return x
 
-    def per_chunk(self, size: int | None = None) -> int:
+    def _per_chunk(self, size: int | None = None) -> int:
         """How many trials hold about ``size`` numbers; by default, a few megabytes."""
         return max((size or _CHUNK) // (math.prod(self.layout.shape) * self.n_samples), 1)
 
     def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Tensor]]:
         """Runs of equally long trials, of about ``size`` numbers at most, and their places in X."""
-        step = self.per_chunk(size)
+        step = self._per_chunk(size)
         for start in range(0, max(len(self), 1), step):
             x = self._read(slice(start, min(start + step, len(self))))
             for run in _runs(x) if isinstance(x, list) else [x]:
@@ -78,12 +78,12 @@ class Trials:
         self, function: Callable[..., Tensor], *others: Tensor, size: int | None = None
     ) -> Tensor:
         """``function`` of each chunk and of its rows of ``others``, joined on the CPU."""
+        if len(self) <= self._per_chunk(size) and isinstance(x := self._read(slice(None)), Tensor):
+            return function(x, *others).cpu()
         result: Any = None
         for rows, chunk in self.chunks(size):
             with counted_from(rows.start):
                 part = function(chunk, *(other[rows] for other in others))
-            if len(chunk) == len(self):
-                return part.cpu()
             if result is None:
                 result = torch.empty(len(self), *part.shape[1:], dtype=part.dtype)
             if part.shape[1:] != result.shape[1:]:

@@ -85,19 +85,16 @@ class Covariances(_SignalTransformer):
 
     def transform(self, X: Any) -> NDArray:
         """The covariances of an array, a tensor, ``mne.Epochs``, a list or a ``Dataset``."""
-        trials, amplitudes = self._open(X), getattr(self, "amplitudes_", None)
-        if type(X) is np.ndarray and self.time_axis is None and self.device is None:
-            oas = self.estimator == "oas" and amplitudes is not None
-            if oas or self.estimator == "scm":
-                found = few_covariances(X, amplitudes if oas else None)
-                if found is not None:
-                    return found
+        amplitudes = getattr(self, "amplitudes_", None)
+        return self._open(X).map(lambda x: self._covariances(x, amplitudes)).numpy()
 
-        def covariances(x: Tensor) -> Tensor:
-            x = linalg.widest(on_device(x, self.device))
-            return in_double(estimate(self.estimator, x, amplitudes))
-
-        return trials.map(covariances).numpy()
+    def _covariances(self, x: Tensor, amplitudes: NDArray | None) -> Tensor:
+        x, oas = on_device(x, self.device), self.estimator == "oas" and amplitudes is not None
+        if x.is_cpu and (oas or self.estimator == "scm"):
+            found = few_covariances(x.numpy(), amplitudes if oas else None)
+            if found is not None:
+                return torch.from_numpy(found)
+        return in_double(estimate(self.estimator, linalg.widest(x), amplitudes))
 
     def _patterns_before(self, patterns: Tensor) -> Tensor:
         return patterns

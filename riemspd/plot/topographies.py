@@ -62,8 +62,8 @@ def patterns(
     for row, (kind, picks) in zip(grid, kinds, strict=True):
         for index, (axes, pattern) in enumerate(zip(row, values[:, picks], strict=False)):
             limit = np.abs(pattern).max()
-            look = {"cmap": "RdBu_r", "vlim": (-limit, limit), "show": False}
-            mne.viz.plot_topomap(pattern, mne.pick_info(info, picks), axes=axes, **look)
+            look = {"cmap": "RdBu_r", "vlim": (-limit, limit), "extrapolate": "local"}
+            mne.viz.plot_topomap(pattern, mne.pick_info(info, picks), axes=axes, show=False, **look)
             title = titles[index] if titles else f"pattern {index}"
             axes.set_title(f"{title}, {kind}" if len(kinds) > 1 else title)
     return grid.ravel().tolist()

@@ -13,7 +13,7 @@ def few_covariances(x: NDArray, amplitudes: NDArray | None = None) -> NDArray | 
 
     None leaves the call to those functions, which handle flat channels and explain bad input.
     """
-    if not 0 < x.size <= _FEW_SAMPLES or x.dtype.kind not in "fi" or x.shape[-1] < 2:
+    if not 0 < x.size <= _FEW_SAMPLES or x.shape[-1] < 2:
         return None
     n_chans, n_samples = x.shape[-2:]
     with np.errstate(all="ignore"):

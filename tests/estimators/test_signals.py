@@ -1,7 +1,6 @@
 import numpy as np
 import pyriemann
 import pytest
-import torch
 from scipy.signal import butter, sosfiltfilt
 
 from riemspd import signal
@@ -32,9 +31,9 @@ def test_covariances_match_pyriemann_on_levelled_channels(estimator):
         X * (X > 5e-5),
     ],
 )
-def test_small_arrays_give_what_tensors_give(estimator, signals):
+def test_few_trials_give_what_many_give(estimator, signals):
     fitted = Covariances(estimator).fit(signals)
-    expected = fitted.transform(torch.tensor(signals))
+    expected = fitted.transform(np.concatenate([signals] * 1000))[: len(signals)]
     np.testing.assert_allclose(fitted.transform(signals), expected, rtol=1e-10)
 
 
