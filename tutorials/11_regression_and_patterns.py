@@ -78,5 +78,5 @@ plot.patterns(estimators.patterns(pipeline.fit(X, shuffled)), data.ch_names)
 plt.show()
 
 # %% [markdown]
-# No. The patterns are those of whatever sources covary with the fit by chance, and they look as
-# plausible as any. Interpret them only after a held-out score has shown that there is an effect.
+# No. It is even the planted source again, whose power varies most and so covaries with any fit by
+# chance. Interpret patterns only after a held-out score has shown that there is an effect.

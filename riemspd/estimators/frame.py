@@ -78,6 +78,7 @@ class Frame:
             raise ValueError(
                 f"Points of the {self.manifold} cannot be recentred. Leave domains out."
             )
+        groups = {label: rows.to(x.device) for label, rows in groups.items()}
         self.statistics = DomainStatistics(self.manifold, rescale).fit(x, groups, weights)
         return self.statistics.recenter(x, groups)
 

@@ -7,11 +7,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from riemspd import models
-from riemspd.estimators import MDM, Covariances, SPDClassifier, TangentSpace
+from riemspd.estimators import MDM, AutoClassifier, Covariances, SPDClassifier, TangentSpace
 from tests.estimators_support import problem
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
+QUICK = {"max_epochs": 2, "verbose": False, "random_state": 0}
 PIPELINE = """
 name: Recentred
 paradigms: [LeftRightImagery]
@@ -43,14 +44,15 @@ def evaluate(tmp_path, monkeypatch):
 
     class Local(BaseDataset):
         def _get_single_subject_data(self, subject):
-            return {str(session): {"0": recording(2 * subject - 2 + session)} for session in (0, 1)}
+            sessions = range(self.n_sessions)
+            return {str(s): {"0": recording(2 * subject - 2 + s)} for s in sessions}
 
         def data_path(self, *args, **kwargs):
             return []
 
-    dataset = Local([1, 2, 3], 2, {"left_hand": 1, "right_hand": 2}, "Local", [0, 1], "imagery")
-
     def run(kind, pipelines, paradigm="LeftRightImagery", **options):
+        n_sessions, events = 1 + (kind == "CrossSession"), {"left_hand": 1, "right_hand": 2}
+        dataset = Local([1, 2, 3], n_sessions, events, "Local", [0, 1], "imagery")
         evaluation = getattr(evaluations, f"{kind}Evaluation")(
             getattr(paradigms, paradigm)(scorer="accuracy"),
             [dataset],
@@ -73,9 +75,11 @@ def pipelines(transductive):
 
 @pytest.mark.parametrize("kind", ["WithinSession", "CrossSession", "CrossSubject"])
 def test_transductive_estimators_adapt_to_the_test_trials(evaluate, kind):
-    network = SPDClassifier(models.SPDNet, transductive=True, verbose=False, random_state=0)
+    network = SPDClassifier(models.TSMNet, transductive=True, **QUICK)
     plain = make_pipeline(Covariances(), MDM())
-    scores = evaluate(kind, pipelines(True) | {"network": network, "plain": plain})
+    auto = AutoClassifier(128, (8, 32), transductive=True, verbose=False, random_state=0)
+    others = {"network": network, "plain": plain} | ({"auto": auto} if "Subject" in kind else {})
+    scores = evaluate(kind, pipelines(True) | others)
     assert scores.drop("plain").min() > 0.9
     assert kind == "WithinSession" or scores["plain"] < 0.85
 
@@ -84,9 +88,9 @@ def test_transductive_estimators_adapt_to_the_test_trials(evaluate, kind):
     "mode", ["train_and_target_unlabeled_full", "train_and_target_unlabeled_50p"]
 )
 def test_unlabelled_target_trials_are_adapted_to(evaluate, mode):
-    network = SPDClassifier(models.SPDNet, verbose=False, random_state=0)
+    network = SPDClassifier(models.SPDNet, **QUICK)
     scores = evaluate("CrossSubject", pipelines(False) | {"network": network}, cs_mode=mode)
-    assert scores.min() > evaluate("CrossSubject", pipelines(False))["MDM"] + 0.1
+    assert scores.min() > 0.9 > evaluate("CrossSubject", pipelines(False)).max()
 
 
 def test_filter_bank_layout(evaluate):
