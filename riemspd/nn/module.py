@@ -48,7 +48,7 @@ class ManifoldModule(nn.Module):
         if "__init__" in vars(cls) and cls.__module__.startswith("riemspd."):
             cls.__init__ = _remembering(cls.__init__)  # type: ignore[method-assign]
             if cls.get_extra_state is nn.Module.get_extra_state:
-                cls.get_extra_state = ManifoldModule._recorded  # type: ignore[method-assign]
+                cls.get_extra_state = ManifoldModule._recorded  # type: ignore[assignment, method-assign]
 
     @property
     def arguments(self) -> dict[str, Any]:

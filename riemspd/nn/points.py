@@ -16,9 +16,9 @@ Size = int | tuple[int, int]
 def point_shape(size: Size, name: str) -> tuple[int, int]:
     """The shape of one point, from the argument of this name."""
     rows, columns = size if isinstance(size, (tuple, list)) and len(size) == 2 else (size, size)
-    check_sizes(**{name: rows})  # type: ignore[arg-type]
-    check_sizes(**{name: columns})  # type: ignore[arg-type]
-    return int(rows), int(columns)  # type: ignore[arg-type]
+    check_sizes(**{name: rows})
+    check_sizes(**{name: columns})
+    return int(rows), int(columns)
 
 
 def as_points(

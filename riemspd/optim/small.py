@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riemspd.backends import table
-from riemspd.backends.small.matrix import DOUBLE, Matrix, require
+from riemspd.backends.small.matrix import DOUBLE, MAX_SIZE, Matrix, require
 from riemspd.manifolds import AIRM, SPD, Stiefel
-
-_LARGEST = 64
 
 
 def _sym(x: NDArray) -> NDArray:
@@ -35,7 +33,7 @@ class Frames:
         return np.zeros_like(x)
 
     def retr(self, x: NDArray, u: NDArray) -> NDArray:
-        require(np.vdot(u, u) < 1)  # so that QR by Cholesky loses no digits
+        require(np.vdot(u, u) < 16)  # so that QR by Cholesky loses at most a digit
         moved = x + u
         return moved.dot(Matrix(moved.T.dot(moved), DOUBLE).whitener().T)
 
@@ -78,7 +76,7 @@ def suits(param: Any) -> bool:
     """Whether a parameter whose values may be read can be stepped here."""
     manifold = param.manifold
     known = type(manifold) is Stiefel or (type(manifold) is SPD and type(manifold.metric) is AIRM)
-    small = param.ndim == 2 and param.shape[0] <= _LARGEST
+    small = param.ndim == 2 and param.shape[0] <= MAX_SIZE
     usual = param.dtype in (torch.float32, torch.float64) and "retr_transp" not in vars(manifold)
     return known and small and usual and table.forced is None
 

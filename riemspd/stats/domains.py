@@ -28,7 +28,7 @@ class Moments(NamedTuple):
 
     mean: Tensor
     variance: Tensor
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 def without_unit(manifold: Any, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,7 @@ class Partition(NamedTuple):
     """Each group's label and size, in the order of the labels, and each item's group."""
 
     labels: Tensor
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]
     counts: Tensor
 
 

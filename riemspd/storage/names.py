@@ -3,6 +3,7 @@
 import collections
 import functools
 import importlib
+import inspect
 import pathlib
 import sys
 from collections.abc import Iterable
@@ -64,9 +65,10 @@ class UntrustedError(ValueError):
 def name_of(thing: Any) -> str | None:
     """``module:name``; None for something that has no such name, as a lambda has not."""
     if isinstance(thing, np.ufunc):
-        return f"numpy:{thing.__name__}" if getattr(np, thing.__name__, None) is thing else None
+        public = vars(np).get(thing.__name__) is thing
+        return f"numpy:{thing.__name__}" if public else None
     module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
-    if module is None or "<" in name or hasattr(thing, "__self__") and not _is_builtin(thing):
+    if module is None or "<" in name or inspect.ismethod(thing):
         return None
     if module.startswith(("riemspd.", "sklearn.")):
         # The shortest path by which it is exported, since files move between releases.
@@ -74,10 +76,6 @@ def name_of(thing: Any) -> str | None:
         homes = (".".join(parts[:end]) for end in range(1, len(parts)))
         module = next((h for h in homes if vars(sys.modules[h]).get(name) is thing), module)
     return f"{module}:{name}"
-
-
-def _is_builtin(function: Any) -> bool:
-    return function.__self__ is None or isinstance(function.__self__, type(sys))
 
 
 class Names:

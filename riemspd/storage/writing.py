@@ -123,9 +123,10 @@ class Writer:
     def _reduced(self, value: Any, where: str) -> dict[str, Node]:
         """By the parts into which Python's copy protocol takes it."""
         try:
-            make, arguments, state, items, pairs = (*value.__reduce_ex__(2), None, None, None)[:5]
+            parts: list[Any] = [*value.__reduce_ex__(2), None, None, None]
         except Exception as error:
             raise _refusal(where, f"a {type(value).__name__}") from error
+        make, arguments, state, items, pairs = parts[:5]
         blank = make is copyreg.__newobj__  # type: ignore[attr-defined]
         return {
             "kind": "reduced",

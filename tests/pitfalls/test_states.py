@@ -73,6 +73,8 @@ def test_arguments_that_leave_the_function_alone_may_differ():
 
 def test_models_that_differ_in_one_argument_print_differently():
     assert repr(models.TSMNet(3, 2, shrinkage=0.1)) != repr(models.TSMNet(3, 2, shrinkage=0.9))
+    methods = [lambda x: signal.shrink(x @ x.mT, 0.1), lambda x: signal.shrink(x @ x.mT, 0.9)]
+    assert len({repr(SPDNET(cov_method=method)) for method in methods}) == 2
 
 
 @each(MODELS)

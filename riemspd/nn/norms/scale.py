@@ -173,7 +173,7 @@ class Scale(ManifoldModule):
         amplitude = state.get(prefix + "amplitude")
         if self.gains is not None and isinstance(amplitude, Tensor) and not amplitude.ndim:
             # Release 0.1 had no gains.
-            state.setdefault(prefix + "gains", (amplitude != 0).to(amplitude).repeat(self.n_chans))
+            state.setdefault(prefix + "gains", (amplitude != 0).to(amplitude).repeat(len(self.gains)))
         super()._load_from_state_dict(state, prefix, *args)
 
 
