@@ -59,10 +59,12 @@ def group_means(
     """
     if n_groups == 1:
         return manifold.mean(x, n_iter=n_iter)[None]
-    metric, groups = manifold.metric, _Groups(manifold.metric, n_groups)
+    # A graph's node cannot hold a number that varies with the batch.
+    metric = manifold.metric
+    groups = _Groups(metric, None if torch.compiler.is_compiling() else n_groups)
     if hasattr(metric, "chart"):
-        return metric.inverse(groups.blend(metric.chart(x), index))
-    return frechet_mean(groups, x, index, n_iter)
+        return metric.inverse(groups.blend(metric.chart(x), index)[:n_groups])
+    return frechet_mean(groups, x, index, n_iter)[:n_groups]
 
 
 def for_members(metric: Any, means: Tensor, index: Tensor, roots: bool = False) -> Tensor:
@@ -83,11 +85,15 @@ class _Groups(linalg.Describable):
     """
 
     metric: Any
-    count: int
+    count: int | None  # None for as many groups as points
+
+    def _count(self, index: Tensor) -> int:
+        return index.shape[0] if self.count is None else self.count
 
     def blend(self, x: Tensor, index: Tensor) -> Tensor:
-        filled = index.new_zeros(self.count, dtype=torch.bool).index_fill(0, index, True)
-        return torch.where(filled[:, None, None], group_averages(x, index, self.count), x[:1])
+        count = self._count(index)
+        filled = index.new_zeros(count, dtype=torch.bool).index_fill(0, index, True)
+        return torch.where(filled[:, None, None], group_averages(x, index, count), x[:1])
 
     def average(self, x: Tensor, weights: Tensor) -> Tensor:
         return self.metric.average(self.blend(x, weights)[:, None], x.real.new_ones(1))
@@ -96,7 +102,7 @@ class _Groups(linalg.Describable):
         index = weights
 
         def averaged(values: Tensor) -> Tensor:
-            return group_averages(values, index, self.count)
+            return group_averages(values, index, self._count(index))
 
         def for_groups(linear: Linear) -> Linear:
             return lambda c: averaged(linear(c[index]))

@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from riemspd import checks
 from riemspd.nn.norms.scale import Scale
 from riemspd.signal import covariance
+from tests.habits_support import MODELS, each
 
 
 @pytest.fixture
@@ -118,3 +119,12 @@ def test_deferred_checks_give_the_same_and_a_failure_stores_nothing(x):
     with checks.deferred_checks():
         found = [deferred(x), deferred(5 * x)]
     assert_close(found, [eager(x), eager(5 * x)], rtol=0, atol=0)
+
+
+@each(MODELS)
+def test_a_trained_model_can_be_moved_to_another_unit(example):
+    model, x = example.trained().eval(), example.data()
+    model.scale.fit(x)
+    expected = model(x, *example.extra)
+    model.scale.fit(1e6 * x)
+    assert_close(model(1e6 * x, *example.extra), expected, rtol=1e-3, atol=1e-4)

@@ -72,7 +72,10 @@ class Scale(ManifoldModule):
 
     def fit(self, x: linalg.TensorLike) -> Self:
         """Measure and store the amplitude of signals ``(trials, ..., C, T)``, if not fixed."""
-        return self.fit_variances(_variances(as_signals(x).detach()))
+        variances = _variances(as_signals(x).detach())
+        # A model may stack delayed copies of its channels before it scales them.
+        copies = max((self.n_chans or 1) // variances.shape[-1], 1)
+        return self.fit_variances(variances.tile(copies))
 
     def fit_covariances(self, x: linalg.TensorLike) -> Self:
         """As :meth:`fit`, from covariances ``(trials, ..., C, C)``."""
@@ -173,7 +176,9 @@ class Scale(ManifoldModule):
         amplitude = state.get(prefix + "amplitude")
         if self.gains is not None and isinstance(amplitude, Tensor) and not amplitude.ndim:
             # Release 0.1 had no gains.
-            state.setdefault(prefix + "gains", (amplitude != 0).to(amplitude).repeat(len(self.gains)))
+            state.setdefault(
+                prefix + "gains", (amplitude != 0).to(amplitude).repeat(len(self.gains))
+            )
         super()._load_from_state_dict(state, prefix, *args)
 
 
