@@ -53,17 +53,6 @@ from riemspd.linalg.memory import (
     with_factors_of,
 )
 from riemspd.linalg.products import congruence, gram, matmul
-from riemspd.linalg.retired import (
-    anywhere,
-    both,
-    finite,
-    listed,
-    not_definite,
-    patch,
-    peek,
-    smallest,
-    uncompiled,
-)
 from riemspd.linalg.tensors import (
     TensorLike,
     as_tensor,

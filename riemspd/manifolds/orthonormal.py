@@ -2,13 +2,12 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from riemspd import checks, linalg
+from riemspd import _torch, checks, linalg
 from riemspd.backends import plain
 from riemspd.linalg import TensorLike, matmul
 from riemspd.manifolds.arguments import refuse_argument
@@ -16,8 +15,7 @@ from riemspd.manifolds.base import Manifold
 from riemspd.manifolds.embedded import EmbeddedMetric
 from riemspd.manifolds.points import Verdict
 
-R = TypeVar("R")
-
+_PRECISE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _SHORT, _TERMS = 1 / 8, 10  # up to this norm, a Taylor series of so many terms is exact in float64
 _SQUARINGS = 20  # where the norm may not be looked at
 
@@ -46,7 +44,8 @@ def generic_like(x: Tensor) -> Tensor:
     """One fixed matrix of the size of x, without any symmetry that data might share."""
     n, p = x.shape[-2:]
     squares = torch.arange(1, n * p + 1, device=x.device).square() % 10007
-    return squares.to(x.real.dtype).sin().reshape(n, p).to(x.dtype)
+    angles = squares.to(x.real.dtype).reshape(n, p)
+    return torch.complex(angles.sin(), angles.cos()) if x.is_complex() else angles.sin()
 
 
 def rotated(x: Tensor, u: Tensor, w: Tensor) -> Tensor:
@@ -94,17 +93,21 @@ class Orthonormal(Manifold):
         """V projected on the tangent space of ``retr(x, u)``."""
         return self.retr_transp(x, u, v)[1]
 
-    def _call(
-        self,
-        function: Callable[..., R],
-        strict: bool = True,
-        stacked: int = 0,
-        **arguments: TensorLike | None,
-    ) -> R:
-        # Every training step comes this way, with tensors that need no preparation.
-        if not strict and "u" in arguments and _alike(*arguments.values()):
-            return _in_full_precision(function, *arguments.values())
-        return super()._call(function, strict, stacked, **arguments)
+    # Every training step takes these four, with tensors that need no preparation.
+
+    def egrad2rgrad(self, x: Any, u: Any) -> Tensor:
+        return self.metric.tangent(x, u) if _ready(x, u) else super().egrad2rgrad(x, u)
+
+    def component_inner(self, x: Tensor, u: Tensor, v: Tensor | None = None) -> Tensor:
+        if v is not None or not _ready(x, u):
+            return super().component_inner(x, u, v)
+        return linalg.dot(u, u)
+
+    def retr(self, x: Any, u: Any) -> Tensor:
+        return self.metric.retr(x, u) if _ready(x, u) else super().retr(x, u)
+
+    def retr_transp(self, x: Any, u: Any, v: Any) -> tuple[Tensor, Tensor]:
+        return (self.metric if _ready(x, u, v) else super()).retr_transp(x, u, v)
 
     def _off_manifold(self, x: Tensor, tolerance: float) -> Tensor:
         error = linalg.add_identity(plain.product(x.mH, x), -1.0)
@@ -126,15 +129,12 @@ class Orthonormal(Manifold):
         )
 
 
-def _alike(x: TensorLike | None, *others: TensorLike | None) -> bool:
-    if not (isinstance(x, Tensor) and x.ndim > 1 and x.shape[-2] >= x.shape[-1]):
+def _ready(x: TensorLike, *others: TensorLike) -> bool:
+    """Whether these are tall tensors of one shape and one dtype, which autocast will not narrow."""
+    if not isinstance(x, Tensor) or x.dtype not in _PRECISE or _torch.autocasting():
         return False
+    shape, dtype = x.shape, x.dtype
     for u in others:
-        if not (u is None or isinstance(u, Tensor) and u.shape == x.shape and u.dtype is x.dtype):
+        if not isinstance(u, Tensor) or u.shape != shape or u.dtype is not dtype:
             return False
-    return x.is_floating_point() or x.is_complex()
-
-
-@linalg.full_precision
-def _in_full_precision(function: Callable[..., R], *arguments: TensorLike | None) -> R:
-    return function(*arguments)
+    return len(shape) > 1 and shape[-2] >= shape[-1]

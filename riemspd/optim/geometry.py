@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.manifolds import Manifold, Stiefel
+from riemspd.manifolds import Manifold
 
-_CONSTANT_NORM = (Manifold, Stiefel, geoopt.Stiefel, geoopt.Sphere)
+_CONSTANT_NORM = (Manifold, geoopt.Stiefel, geoopt.Sphere)
 
 
 class Geometry:

@@ -1,6 +1,5 @@
 """The point where a slope vanishes, such as a Fréchet mean, with its implicit derivative."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -17,11 +16,11 @@ GRADIENT_PRODUCTS = 32  # with the Hessian, where nothing may be read back
 class Descent(Protocol):
     """How to look for the centre of points ``(..., K, n, p)`` under weights ``(..., K)``."""
 
-    def start(self, x: Tensor, weights: Tensor) -> Tensor: ...
+    def start(self, x: Tensor, weights: Tensor, /) -> Tensor: ...
 
-    def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope: ...
+    def downhill(self, centre: Tensor, x: Tensor, weights: Tensor, /) -> Slope: ...
 
-    def advance(self, centre: Tensor, step: Tensor) -> Tensor: ...
+    def advance(self, centre: Tensor, step: Tensor, /) -> Tensor: ...
 
 
 def centre_of(descent: Descent, x: Tensor, weights: Tensor) -> Tensor:
@@ -49,8 +48,8 @@ class _Centre(linalg.Operation):
     descent: Descent
 
     def _solve(self, start: Tensor, x: Tensor, weights: Tensor, newton: bool) -> Tensor:
-        slope_at = functools.partial(self.descent.downhill, x=x, weights=weights)
-        return descend(slope_at, self.descent.advance, start, newton)
+        descent = self.descent
+        return descend(lambda at: descent.downhill(at, x, weights), descent.advance, start, newton)
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
         x, weights = linalg.factored(inputs[0]), inputs[1]

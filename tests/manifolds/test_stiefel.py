@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from riemspd.manifolds import Stiefel, stiefel_shooting
+from riemspd.manifolds import Stiefel
+from riemspd.stats import descent
 
 M = Stiefel()
 EXACT = {"atol": 1e-12, "rtol": 0}
@@ -104,9 +105,9 @@ def test_different_components_are_an_error():
 
 
 def test_an_unfinished_search_is_an_error(monkeypatch):
-    monkeypatch.setattr(stiefel_shooting, "_NEWTON_STEPS", 1)
+    monkeypatch.setattr(descent, "MAX_STEPS", 2)
     x, y = random(2, 5, 2)
-    with pytest.raises(ValueError, match=r"no geodesic from x to y at index \(1,\)"):
+    with pytest.raises(ValueError, match=r"no geodesic from x to y"):
         M.logmap(x, torch.stack([x, y]))
 
 
@@ -116,7 +117,7 @@ def test_points_off_the_manifold_are_an_error(factor):
     with pytest.raises(ValueError, match="y does not have orthonormal columns.*projx"):
         M.dist(x, factor * x)
     ok, reason = M.check_point_on_manifold(factor * x, explain=True)
-    assert not ok and "at index (0, 0)" in reason
+    assert not ok and reason.startswith("x ")
 
 
 def test_wrong_shapes_are_an_error():
