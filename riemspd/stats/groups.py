@@ -11,7 +11,7 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.stats.descent import Curvature, Linear, Slope
-from riemspd.stats.mean import frechet_mean
+from riemspd.stats.mean import approach, centre_of
 
 
 class Partition(NamedTuple):
@@ -64,7 +64,9 @@ def group_means(
     groups = _Groups(metric, None if torch.compiler.is_compiling() else n_groups)
     if hasattr(metric, "chart"):
         return metric.inverse(groups.blend(metric.chart(x), index)[:n_groups])
-    return frechet_mean(groups, x, index, n_iter)[:n_groups]
+    if n_iter is None:
+        return centre_of(groups, x, index)[:n_groups]
+    return approach(groups, groups.start(x, index), x, index, n_iter)[:n_groups]
 
 
 def for_members(metric: Any, means: Tensor, index: Tensor, roots: bool = False) -> Tensor:
@@ -95,12 +97,10 @@ class _Groups(linalg.Describable):
         filled = index.new_zeros(count, dtype=torch.bool).index_fill(0, index, True)
         return torch.where(filled[:, None, None], group_averages(x, index, count), x[:1])
 
-    def average(self, x: Tensor, weights: Tensor) -> Tensor:
-        return self.metric.average(self.blend(x, weights)[:, None], x.real.new_ones(1))
+    def start(self, x: Tensor, index: Tensor) -> Tensor:
+        return self.metric.average(self.blend(x, index)[:, None], x.real.new_ones(1))
 
-    def downhill(self, centre: Tensor, x: Tensor, weights: Tensor) -> Slope:
-        index = weights
-
+    def downhill(self, centre: Tensor, x: Tensor, index: Tensor) -> Slope:
         def averaged(values: Tensor) -> Tensor:
             return group_averages(values, index, self._count(index))
 
