@@ -16,6 +16,7 @@ DECODERS = {
     "tangent space": lambda: make_pipeline(
         estimators.TangentSpace(), LogisticRegression(max_iter=1000)
     ),
+    "TSMNet": lambda: estimators.SPDClassifier("TSMNet", verbose=False, random_state=0),
 }
 
 
@@ -54,14 +55,17 @@ def accuracies(task, X, make):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.online", description=__doc__)
     parser.add_argument("tasks", nargs="*", default=["ssvep-across", "emg-across"])
+    parser.add_argument("--decoders", nargs="+", default=list(DECODERS), choices=DECODERS)
+    options = parser.parse_args()
     sklearn.set_config(enable_metadata_routing=True)
     print("| Task | Decoder | Unadapted | Blocks of four | One at a time | All at once |")
     print("|---|---|--:|--:|--:|--:|")
-    for name in parser.parse_args().tasks:
+    for name in options.tasks:
         task = TASKS[name]()
-        X = estimators.Covariances().transform(task.for_experts())
-        for decoder, make in DECODERS.items():
-            figures = " | ".join(f"{score:.1f}" for score in accuracies(task, X, make))
+        signals = task.for_experts()
+        for decoder in options.decoders:
+            X = signals if decoder == "TSMNet" else estimators.Covariances().transform(signals)
+            figures = " | ".join(f"{score:.1f}" for score in accuracies(task, X, DECODERS[decoder]))
             print(f"| `{name}` | {decoder} | {figures} |", flush=True)
 
 
