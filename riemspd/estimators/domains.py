@@ -203,9 +203,9 @@ def accompanied(output: NDArray, X: Any, target: Any, transform: Any) -> NDArray
     """The ``output`` of ``fit_transform(X)``, which takes the transformed target along."""
     if target is None:
         return output
-    output = np.asarray(output).view(_Accompanied)
-    output.target = with_target(X, target, transform)
-    return output
+    carrier = np.asarray(output).view(_Accompanied)
+    carrier.target = with_target(X, target, transform)
+    return carrier
 
 
 def with_target(X: Any, target: Any, function: Any) -> Any:

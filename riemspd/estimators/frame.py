@@ -32,7 +32,7 @@ class Frame:
         layout, n_columns, is_complex: what later points must share with the training points.
         amplitude: the typical amplitude that later trials must be near, or None.
         scale: ``([bands,] C)``; each row and column of a point is divided by its entry.
-        statistics: the moments of each domain, or None.
+        statistics: the ``DomainStatistics``, or None without domains.
     """
 
     def __init__(self, manifold: Manifold, trials: Trials) -> None:
@@ -40,7 +40,7 @@ class Frame:
         self.is_complex = trials.take(slice(0, 1)).is_complex()
         self.amplitude: float | None = None
         self.scale = np.ones(trials.layout.shape)
-        self.statistics: DomainStatistics | None = None
+        self.statistics: Any = None
         self._factors: NDArray | None = None
         self._held: tuple[Any, Tensor] | None = None
 
@@ -194,9 +194,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return [(label, _plain(moments)) for label, moments in value.items()]
     if isinstance(value, Moments):
-        return Moments(
-            in_double(value.mean).numpy(), in_double(value.variance).numpy(), value.count
-        )
+        return Moments._make([*(in_double(x).numpy() for x in value[:2]), value.count])
     return value
 
 

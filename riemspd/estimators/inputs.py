@@ -178,8 +178,8 @@ def _open(X: Any, fitted: Layout | None, time_axis: int | None) -> Trials:
             return _open_epochs([X], fitted)
         if isinstance(X, list | tuple | Dataset) and len(X):  # type: ignore[arg-type]
             # scikit-learn's splitters turn Epochs into a list of one-trial Epochs.
-            if hasattr(X[0], "get_data"):
-                return _open_epochs(list(X), fitted)
+            if not isinstance(X, Dataset) and hasattr(X[0], "get_data"):
+                return _open_epochs(X, fitted)
             return _open_items(X, time_axis)
         if not hasattr(X, "chunks"):  # h5py, zarr and dask read slices on demand
             X = np.asarray(X)

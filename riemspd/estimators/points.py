@@ -42,7 +42,8 @@ class PointEstimator(TrialEstimator):
             if groups:
                 x = frame.measure_domains(x, groups, weights, self._rescale)
             learned = self._learn(frame, x, y, weights)
-        vars(self).update(learned)
+        for name, value in learned.items():
+            setattr(self, name, value)
         self.frame_, self.n_features_in_ = frame, trials.layout.shape[0]
         return x
 

@@ -38,7 +38,7 @@ class StackStep(Step, auto_wrap_output_keys=None):
     """A step that gives signals or matrices."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(auto_wrap_output_keys=None, **options)
+        super().__init_subclass__(auto_wrap_output_keys=None, **options)  # type: ignore[call-arg]
 
     def set_output(self, *, transform: Any = None) -> Self:
         """Do nothing: no table holds three dimensions, so the output stays an array."""

@@ -143,7 +143,7 @@ class Recenter(StackStep, RecenteringEstimator):
     def _rescale(self) -> bool:  # type: ignore[override]
         return self.rescale
 
-    def _training_groups(self, n_trials: int, *given: Any) -> Groups:  # type: ignore[override]
+    def _training_groups(self, n_trials: int, *given: Any) -> Groups:
         return super()._training_groups(n_trials, *given) or {None: torch.arange(n_trials)}
 
     def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:

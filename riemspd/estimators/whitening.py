@@ -21,7 +21,7 @@ _LOUD = 5  # times the median power: an artefact, rather than the effect of a cl
 
 class _Domain(NamedTuple):
     mean: Tensor  # of its own covariances, ([bands,] C, C)
-    count: float  # of the trials in that mean
+    weight: int  # how many trials that mean counts for
     seen: int  # counts the forgotten trials too
     whitener: Tensor
 
@@ -53,7 +53,7 @@ class Whitening(NamedTuple):
         for label, mean in _means(trials, groups, self).items():
             count = seen = len(groups[label])
             if old := domains.get(label):
-                kept = old.count if memory is None else min(old.count, max(memory - count, 0))
+                kept = old.weight if memory is None else min(old.weight, max(memory - count, 0))
                 mean = old.mean.lerp(mean, count / (kept + count))
                 count, seen = kept + count, old.seen + seen
             domains[label] = _Domain(mean, count, seen, _whitener(self._leaning(mean, seen), label))
