@@ -26,6 +26,8 @@ def stack(*matrices):
     return torch.stack(torch.broadcast_tensors(*matrices), -3)
 
 
+CORNER = diag(2, 0, 0)  # so that the points of a median are never on one geodesic
+
 # Each takes two points and a tangent vector, and all three move.
 METHODS = {
     "dist": lambda M, x, y, u: M.dist(x, 2 * y),
@@ -42,6 +44,9 @@ METHODS = {
     "mean": lambda M, x, y, u: M.mean(stack(x, y), 1 + u[..., 0, :2], dim=-3),
     "mean in steps": lambda M, x, y, u: M.mean(stack(x, y, y + u), dim=-3, n_iter=2),
     "variance": lambda M, x, y, u: M.variance(stack(x, y), dim=-3),
+    "median": lambda M, x, y, u: M.median(
+        stack(x, 2 * y, x + u + CORNER, y + CORNER.flip(0, 1)), dim=-3
+    ),
     "to_vector": lambda M, x, y, u: M.to_vector(x),
     "to_vector at a base": lambda M, x, y, u: M.to_vector(y, x),
     "from_vector": lambda M, x, y, u: M.from_vector(u.flatten(-2)[..., :6]),
