@@ -16,9 +16,8 @@ from spd_learn import functional
 from benchmarks import oracle
 from benchmarks.oracle import Matrix, exact, neighbour, relative_error, rotated, rounded, spread
 from riemspd import SPD, linalg
-from riemspd.backends.cpu.backend import MIN_BATCH
 
-N, DRAWS = 8, 5
+N, DRAWS, BATCH = 8, 5, 16
 PEERS = ("geoopt", "spd_learn", "pyRiemann")
 CONDITIONS = {torch.float32: (1e4, 1e6), torch.float64: (1e8, 1e12)}
 
@@ -85,12 +84,13 @@ def errors(function, inputs, weights, value, slope):
     """Of the value and of the gradient in the first input, infinite for NaN or an exception."""
     # A lone matrix and a large batch, which take different paths in riemspd.
     worst = [0.0, 0.0]
-    for count in (1, MIN_BATCH):
+    for count in (1, BATCH):
         x, *rest = (a.repeat(count, 1, 1) for a in inputs)
         found = [math.inf, math.inf]
         try:
+            untracked = function(x, *rest)  # which may take yet another
             result = function(x.requires_grad_(), *rest)
-            found[0] = relative_error(result[0], value)
+            found[0] = max(relative_error(one[0], value) for one in (untracked, result))
             (to_x,) = torch.autograd.grad((weights * result).sum(), x)
             found[1] = relative_error((to_x[0] + to_x[0].T) / 2, slope)
         except (ValueError, RuntimeError):
@@ -133,7 +133,7 @@ def refusals(function, matrices):
     """How often ``function`` refuses them, each being tried alone and in a large batch."""
     refused = 0
     for x in matrices:
-        for count in (1, MIN_BATCH):
+        for count in (1, BATCH):
             try:
                 function(x.expand(count, -1, -1))
             except linalg.MatrixError:

@@ -16,7 +16,8 @@ def triangle_size(length: int) -> int:
     if n * (n + 1) != 2 * length:
         raise ValueError(
             f"A vector of {length} entries is not the triangle of a matrix: expected n(n+1)/2 "
-            f"entries, such as {n * (n + 1) // 2}."
+            f"entries, such as {n * (n + 1) // 2}. For the n² of a Hermitian matrix, give "
+            "from_vector a complex base, or like=."
         )
     return n
 

@@ -1,7 +1,7 @@
 """Turn what users pass to a manifold into tensors that agree, and say which one is at fault."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +10,9 @@ from riemspd import checks, linalg
 from riemspd.linalg import TensorLike
 
 
-def together(given: dict[str, TensorLike]) -> dict[str, Tensor]:
+def together(
+    given: dict[str, TensorLike], before_widening: Callable[[Tensor, str], object] | None = None
+) -> dict[str, Tensor]:
     """Tensors of one dtype. Arrays and lists follow the tensors among them to their device."""
     tensors = {name: linalg.as_tensor(x) for name, x in given.items()}
     first, *others = tensors.values()
@@ -21,6 +23,9 @@ def together(given: dict[str, TensorLike]) -> dict[str, Tensor]:
         if x.is_cpu and not like.is_cpu and not isinstance(given[name], Tensor):
             tensors[name] = _beside(x, like)
     dtype = functools.reduce(torch.promote_types, [x.dtype for x in tensors.values()])
+    for name, x in tensors.items():
+        if before_widening is not None and torch.finfo(x.dtype).bits < torch.finfo(dtype).bits:
+            before_widening(x, name)
     return {name: x.to(dtype) for name, x in tensors.items()}
 
 

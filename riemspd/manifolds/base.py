@@ -223,7 +223,7 @@ class Manifold(Points):
     @checks.checked
     @linalg.full_precision
     def _from_vector(self, v: TensorLike, base: TensorLike | None, confine: bool) -> Tensor:
-        given = together({"v": v} if base is None else {"v": v, "base": base})
+        given = together({"v": v} if base is None else {"v": v, "base": base}, self._check_narrow)
         vector = given["v"]  # which has the dtype of the points, and so tells if they are complex
         if vector.ndim == 0 or linalg.as_tensor(v).is_complex():
             raise ValueError("v must hold real vectors, as to_vector gives them.")

@@ -61,6 +61,11 @@ class Points(geoopt.Manifold):
         failed = self._off_tangent(x.detach(), u.detach(), TOLERANCE)
         refuse_argument(failed, name, "is not finite and tangent at x. Apply proju to it first.")
 
+    def _check_narrow(self, x: Tensor, name: str) -> None:
+        """Once widened, the rounding errors of a singular matrix would pass for eigenvalues."""
+        if name not in TANGENTS:
+            self.check(x, name)
+
     def _blame(self, given: dict[str, Tensor], error: Exception) -> Exception:
         """A better error for a failure inside the metric, given the arguments."""
         return error
@@ -78,7 +83,8 @@ class Points(geoopt.Manifold):
 
         Unless ``strict`` it takes any matrices, as projections and optimisers must.
         """
-        given = together({name: x for name, x in arguments.items() if x is not None})
+        present = {name: x for name, x in arguments.items() if x is not None}
+        given = together(present, self._check_narrow if strict else None)
         for name, x in given.items():
             self._assert_check_shape(x.shape, name)
         check_agreement(given, stacked)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks.oracle import rotated, spread
+from benchmarks.oracle import rotated, singular_covariances, spread
 from riemspd import SPD
 
 PEM_METHODS = {
@@ -61,3 +61,12 @@ def test_airm_translate_refuses_an_indefinite_matrix():
     x[1, 2, 2] = -1
     with pytest.raises(ValueError, match=r"x\[1\] is not positive definite"):
         SPD().translate(x, y[0])
+
+
+@pytest.mark.parametrize("metric", ["AIRM", "LEM", "LCM", "PEM", "BW"])
+def test_a_singular_matrix_in_float32_is_refused_beside_float64(metric):
+    identity = torch.eye(6, dtype=torch.float64)
+    for x in singular_covariances("average reference", 12, 6, torch.float32):
+        for singular in (x, x.numpy(), x.expand(9, -1, -1)):
+            with pytest.raises(ValueError, match="^y.*rank 5 of 6"):
+                SPD(metric).dist(identity, singular)

@@ -80,7 +80,7 @@ class SPD(Definite):
                 return self.metric.to_floored_vector(x, floor)
             return self.metric.to_vector(linalg.factored(linalg.rectify(x, floor)), base)
 
-        return self._call(floored, x=x, base=base)
+        return self._call(floored, strict=False, x=x, base=base)
 
     def projx(self, x: TensorLike) -> Tensor:
         """The nearest matrix that is definite to working precision; for 0, the identity."""
