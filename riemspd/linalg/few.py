@@ -33,7 +33,7 @@ def on_few(formula: Callable[..., Any], *inputs: Any) -> Any:
             alike = alike and array.shape == shape
             require(array.shape[-1] == shape[-1])
             if array.dtype != dtype:
-                return on_few(formula, *[array.astype(np.float64) for array in arrays])
+                return on_few(formula, *map(_widened, arrays))
         operands = map(_matrices, inputs, arrays)
         if alike:
             batch, results = shape[:-2], list(map(formula, *operands))
@@ -46,6 +46,22 @@ def on_few(formula: Callable[..., Any], *inputs: Any) -> Any:
     if type(results[0]) is tuple:
         return [stacked([result[i] for result in results], batch, dtype) for i in (0, 1)]
     return stacked(results, batch, dtype)
+
+
+def _widened(x: NDArray) -> NDArray:
+    """x in float64, unless a singular matrix of it would then pass for a definite one."""
+    wide = x.astype(np.float64)
+    if x.dtype != wide.dtype:
+        require(list(map(_definite, matrices(x))) == list(map(_definite, matrices(wide))))
+    return wide
+
+
+def _definite(x: Matrix) -> bool:
+    try:
+        x.padded_factor()
+    except Unsure:
+        return False
+    return True
 
 
 def _array(x: Any) -> NDArray:
