@@ -12,12 +12,13 @@ from torch import Tensor
 from riemspd import linalg, signal
 from riemspd.estimators.domains import TrialEstimator
 from riemspd.estimators.inputs import Trials, open_trials
-from riemspd.estimators.signals import Estimator, estimate
+from riemspd.estimators.signals import Estimator, deviations, estimate
 from riemspd.estimators.steps import RelayStep, StackStep, in_double, on_device
 from riemspd.estimators.targets import read_labels
 from riemspd.nn.inputs import check_sizes
 from riemspd.stats.scale import check_unit
 
+_OFFSET = 10  # standard deviations from zero, beyond which a channel is shifted first
 _RANK = 1e-9  # a direction with less of the correlations' largest eigenvalue is rounding noise
 
 
@@ -108,12 +109,15 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
 
     def _moments(self, trials: Trials, labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
         """The covariance of all the samples, and the average trial of each class."""
-        offset = linalg.widest(on_device(trials.take(slice(0, 1)), self.device))[..., :1]
+        first = linalg.widest(on_device(trials.take(slice(0, 1)), self.device))
+        # Sums of squares would lose the signal beside a large offset.
+        shifted = bool((first[..., 0].abs() > _OFFSET * deviations(first)).any())
         scatter: Any = 0
         sums: Any = 0
         for rows, chunk in trials.chunks():
             _check_length(chunk, trials.n_samples)
-            x = linalg.widest(on_device(chunk, self.device)) - offset
+            x = linalg.widest(on_device(chunk, self.device))
+            x = x - first[..., :1] if shifted else x
             members = torch.nn.functional.one_hot(labels[rows], n_classes).T.to(x.dtype)
             scatter = scatter + in_double(linalg.gram(x).sum(0))
             sums = sums + in_double(linalg.matmul(members.to(x.device), x.flatten(1)))
