@@ -62,11 +62,13 @@ class Model(ManifoldModule):
         takes_bands: whether trials have an axis of bands before their channels.
         takes_covariances: whether it can be built with ``input_type="cov"``.
         takes_domains: whether it keeps statistics for each domain.
+        learns_from_few: whether training tends to beat its transparent start on a few dozen trials.
     """
 
     takes_bands: ClassVar[bool] = False
     takes_covariances: ClassVar[bool] = False
     takes_domains: ClassVar[bool] = False
+    learns_from_few: ClassVar[bool] = False
 
     classifier: nn.Module
 

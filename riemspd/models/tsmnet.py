@@ -1,5 +1,6 @@
 """TSMNet (Kobler, Hirayama, Zhao and Kawanabe, NeurIPS 2022)."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import torch
@@ -41,7 +42,7 @@ class TSMNet(Model):
     torch.Size([8, 2])
     """
 
-    takes_domains = True
+    takes_domains = learns_from_few = True
 
     shrinkage: Tensor
 
@@ -85,6 +86,10 @@ class TSMNet(Model):
         size = min(data.n_chans, WIDEST)
         widths = {"n_spatiotemp_filters": max(size, 40), "n_bimap_filters": max(size, 20)}
         return widths | {"shrinkage": 0.1}
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return [{}]  # the start says little about the shrinkage that suits the learned filters
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:

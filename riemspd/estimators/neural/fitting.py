@@ -75,10 +75,11 @@ def train(
         examples = examples.prepared_by(network, in_memory)
     automatic = isinstance(validation, str) and validation == "auto"
     if automatic and start is not None and not (training.max_epochs or training.callbacks):
-        n_epochs, history = epochs_worth_training(start, examples, training)
+        n_epochs, pilot = epochs_worth_training(start, examples, training)
         if not n_epochs:
-            return Fitted(network, history, 0)
-        training.run(network, examples, stop_after=n_epochs)
+            return Fitted(network, pilot or History(), 0)
+        history = training.run(network, examples, stop_after=n_epochs).history
+        history = pilot or history
     elif automatic or validation is None:
         history = training.run(network, examples).history
         n_epochs = len(history)

@@ -26,7 +26,7 @@ DEFAULT_RATE = 0.02
 
 _MIN_EPOCHS, _MIN_STEPS = 10, 60
 _WARM_UP = 0.1  # the share of the steps over which the rate rises
-_PATIENCE = 0.5  # the share of the epochs for which the validation loss may fail to improve
+_PATIENCE = 1 / 3  # the share of the epochs for which the validation loss may fail to improve
 
 
 class _Progress(Callback):

@@ -19,7 +19,8 @@ from riemspd.estimators.neural.training import Training
 SHARE = 0.2  # of the trials that the pilot holds out
 
 _FEWEST = 10  # trials with which a pilot can be run
-_MARGIN = 1.0  # standard errors by which training must beat the start
+_TELLING = 20  # held-out trials that can overrule a model known to learn from few
+_MARGIN = 2.0  # standard errors by which training must beat the start
 
 
 def split(
@@ -88,14 +89,18 @@ def _by_class(y: Tensor, folds: Tensor, count: int, generator: torch.Generator) 
 
 def epochs_worth_training(
     start: Start, examples: Examples, training: Training
-) -> tuple[int, History]:
+) -> tuple[int, History | None]:
     """Train a copy of the start without some trials. The epochs that helped them, and its record.
 
-    A gain that is within the noise of those trials counts as none.
+    A gain that is within the noise of those trials counts as none, unless the model is known to
+    learn from few trials. Without enough of them there is no pilot, and so no record.
     """
     kept, held_out = split(examples, SHARE, training.randomness.generator)
+    trusted = start.network.module.learns_from_few
+    if trusted and len(held_out) < _TELLING:
+        return training.epochs(examples), None
     if len(examples) < _FEWEST or len(held_out) < 2:
-        return 0, History()
+        return 0, None
     network = as_network(copy.deepcopy(start.network.module))
     set_readout(network, start.readout(kept.rows))
     net = training.run(network, kept, held_out)
@@ -103,6 +108,6 @@ def epochs_worth_training(
     if not stopper.best_epoch_:
         return 0, net.history
     gains = stopper.initial_losses_ - net.evaluate(held_out)
-    if gains.mean() <= _MARGIN * gains.std() / math.sqrt(len(gains)):
+    if not trusted and gains.mean() <= _MARGIN * gains.std() / math.sqrt(len(gains)):
         return 0, net.history
     return math.ceil(stopper.best_epoch_ / net.max_epochs * training.epochs(examples)), net.history
