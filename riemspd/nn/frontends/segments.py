@@ -73,7 +73,7 @@ class SegmentCov(ManifoldModule):
     def _segments(self, shape: Sequence[int]) -> list[Segment]:
         """The segments of signals of this shape, if it is the expected one."""
         n_bands = len(self.n_windows)
-        least = max((stop for *_, stop in self.segments or []), default=2 * max(self.n_windows))
+        least = max([stop for _, _, stop in self.segments or []] or [2 * max(self.n_windows)])
         if len(shape) != 4 or tuple(shape[1:3]) != (n_bands, self.n_chans) or shape[3] < least:
             raise ValueError(
                 f"Expected x shaped (trials, {n_bands}, {self.n_chans}, samples), for {n_bands} "
