@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from riemspd import checks, linalg
+from riemspd import _torch, checks, linalg
 from riemspd.signal.series import as_signals, check_finite
 
 _ORDER = 4
@@ -56,16 +56,22 @@ def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
     >>> filter_bank(torch.randn(5, 3, 200), 100, [(8, 12), (12, 30)]).shape
     torch.Size([5, 2, 3, 200])
     """
-    from scipy.signal import sosfiltfilt  # slow to import
-
     x = as_signals(x, min_samples=_PADDING + 1)
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("filter_bank is not differentiable: pass x.detach().")
+    return _filtered(x, sfreq=float(sfreq), bands=as_bands(bands, sfreq))[0]
+
+
+@linalg.opaque
+def _filtered(x: Tensor, *, sfreq: float, bands: Any) -> tuple[Tensor]:
+    from scipy.signal import sosfiltfilt  # slow to import
+
+    *leading, n_chans, n_times = x.shape
+    if _torch.traced(x):
+        return (x.new_empty(*leading, len(bands), n_chans, n_times),)
     filters = band_filters(sfreq, bands)
     with checks.immediately():
         check_finite(x.sum(-1))
-
-    *leading, n_chans, n_times = x.shape
     trials = x.numpy(force=True).reshape(-1, n_chans, n_times)
     result = np.empty((len(trials), len(filters), n_chans, n_times), trials.dtype)
     step = max(_SAMPLES_A_TASK // (n_chans * n_times), 1)
@@ -78,4 +84,4 @@ def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(run, range(0, len(trials), step)))
-    return torch.from_numpy(result.reshape(*leading, *result.shape[1:])).to(x.device)
+    return (torch.from_numpy(result.reshape(*leading, *result.shape[1:])).to(x.device),)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from riemspd import signal
 from tests.habits_support import MODELS, each
 from tests.layers_support import assert_unchanged, snapshot
 from tests.test_habits import assert_outcomes_near
@@ -66,3 +67,11 @@ def test_a_trained_model_exports(example):
         exported(spoilt(x), *domains)
     with pytest.raises(ValueError, match="another unit"):
         exported(1e6 * x, *domains)
+
+
+def test_a_graph_may_start_with_a_filter_bank():
+    def spectra(x):
+        return signal.covariance(signal.filter_bank(x, 50, [(3, 9), (9, 20)]))
+
+    x = torch.randn(2, 3, 90)
+    assert torch.equal(torch.compile(spectra, fullgraph=True, backend="eager")(x), spectra(x))
