@@ -25,16 +25,21 @@ class Describable:
     """An object that a graph can hold, if its attributes are plain values or such objects."""
 
     graph_name: ClassVar[str]
+    has_arguments: ClassVar[bool]
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         name = f"{cls.__module__}.{cls.__qualname__}"
         cls.graph_name = f"{name}#{len(_CLASSES)}" if name in _CLASSES else name
+        cls.has_arguments = cls.__init__ is not object.__init__
         _CLASSES[cls.graph_name] = cls
 
     def graph_state(self) -> dict[str, Any]:
         """The attributes that define this object."""
-        return self.__dict__
+        # torch 2.9 cannot trace __dict__, so it is the last resort.
+        if hasattr(self, "__match_args__"):  # a dataclass
+            return {name: getattr(self, name) for name in self.__match_args__}
+        return self.__dict__ if self.has_arguments else {}
 
     @classmethod
     def from_graph_state(cls, state: dict[str, Any]) -> Any:

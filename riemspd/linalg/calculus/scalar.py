@@ -104,7 +104,7 @@ class Exp(Scalar):
         return -math.inf
 
 
-@dataclass(frozen=True)
+@dataclass
 class Power(Scalar):
     exponent: float
     positive = True
@@ -136,7 +136,7 @@ class Power(Scalar):
         return None if 0 <= self.exponent <= 1 else 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Floored(Scalar):
     """f(max(λ, floor)), or max(λ, floor) itself without an ``inner`` function f."""
 
