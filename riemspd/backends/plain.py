@@ -132,3 +132,9 @@ def weigh(vectors: Tensor, x: Tensor, weights: Tensor) -> Tensor:
 
 def log_differential(values: Tensor, vectors: Tensor, x: Tensor) -> Tensor:
     return weigh(vectors, x, log_slopes(values[..., :, None], values[..., None, :]))
+
+
+def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
+    terms = product(u.mH, v) * (g[..., None, :] - f[..., :, None])
+    size = magnitude(terms).clamp(min=torch.finfo(terms.dtype).tiny)
+    return size * torch.linalg.matrix_norm(terms / size, keepdim=True)

@@ -90,3 +90,8 @@ def weigh(vectors: Tensor, x: Tensor, weights: Tensor) -> Tensor:
 @primitive
 def log_differential(values: Tensor, vectors: Tensor, x: Tensor) -> Tensor:
     """``weigh`` by the divided differences of the logarithm between these eigenvalues."""
+
+
+@primitive
+def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
+    """‖V diag(g) Vᴴ - U diag(f) Uᴴ‖ for unitary U and V and real f and g, shaped (..., 1, 1)."""

@@ -95,6 +95,7 @@ def test_products(data, shape, m, shared):
         ("congruence_pullback", (w, x, g), n * size_of(x) * size_of(w) * size_of(g)),
         ("weigh", (vectors, x, values[:, None] + values[..., None]), 20 * size_of(x)),
         ("log_differential", (values, vectors, x), size_of(x)),
+        ("separation", (vectors, values, vectors.flip(0), values.flip(-1)), 10),
     ]:
         assert kernels.accepts(name, *operands)
         expected = getattr(plain, name)(*map(wide, operands))

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riemspd import SPD, linalg
+from riemspd.backends import plain
 from riemspd.backends.cpu import backend as kernels
 from riemspd.backends.cpu.backend import MIN_BATCH
 from tests.geometry_support import assert_near, each_dtype, eps, gradient, points, sym
@@ -337,3 +338,12 @@ def test_overlapping_windows_are_read_in_place(monkeypatch):
     expected = kernels.product(x[:32, None], windows.contiguous())
     monkeypatch.setattr(torch.Tensor, "contiguous", None)
     assert torch.equal(kernels.product(x[:32, None], windows), expected)
+
+
+@given(st.data(), shapes(), st.booleans(), st.sampled_from([kernels, plain]))
+def test_separation(data, shape, shared, backend):
+    x, y = (mixture(data, SYMMETRIC, *shape) for _ in range(2))
+    x = x[0] if shared else x
+    (f, u), (g, v) = linalg.eigh(x), linalg.eigh(y)
+    expected = torch.linalg.matrix_norm(y.double() - x, keepdim=True)
+    assert_near(backend.separation(u, f, v, g), expected, slack(x), size_of(x) + size_of(y))

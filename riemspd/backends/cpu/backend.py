@@ -17,20 +17,23 @@ MIN_BATCH = 8  # smaller batches of small matrices are not worth a compilation
 # The sizes beyond which LAPACK and BLAS win: for decompositions, and for the rest.
 _MAX_DECOMPOSED = 384
 _MAX_SIZE = {"product": 24, "compose": 256, "orthonormalize": 128} | dict.fromkeys(
-    ("congruence", "congruence_pullback", "weigh", "log_differential"), 128
+    ("congruence", "congruence_pullback", "weigh", "log_differential", "separation"), 128
 )
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-_REAL_OPERAND = {"below": 1, "compose": 1, "weigh": 2, "log_differential": 0}
+
+# The places of the operands that are vectors, and of all that are real beside complex ones.
+_VECTORS = {"compose": (1,), "log_differential": (0,), "separation": (1, 3)}
+_REAL = _VECTORS | {"below": (1,), "weigh": (2,)}
 
 
 def accepts(primitive: str, *tensors: Tensor) -> bool:
-    real = _REAL_OPERAND.get(primitive)
-    dtype = tensors[real == 0].dtype
+    real = _REAL.get(primitive, ())
+    dtype = tensors[0 in real].dtype
     if dtype not in _DTYPES:
         return False
     for i, x in enumerate(tensors):
-        expected = dtype.to_real() if i == real else dtype
+        expected = dtype.to_real() if i in real else dtype
         if not (x.is_cpu and x.dtype is expected and _torch.has_storage(x) and x.numel()):
             return False
     return True
@@ -42,8 +45,7 @@ def prefers(primitive: str, *tensors: Tensor) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _worthwhile(primitive: str, *shapes: tuple[int, ...]) -> bool:
-    if primitive in ("compose", "log_differential"):  # one operand holds eigenvalues
-        shapes = shapes[:1] if primitive == "compose" else shapes[1:]
+    shapes = tuple(s for i, s in enumerate(shapes) if i not in _VECTORS.get(primitive, ()))
     count = math.prod(np.broadcast_shapes(*(shape[:-2] for shape in shapes)))
     size = max(side for shape in shapes for side in shape[-2:])
     if size > _MAX_SIZE.get(primitive, _MAX_DECOMPOSED):
@@ -135,3 +137,8 @@ def weigh(vectors: Tensor, x: Tensor, weights: Tensor, logarithm: bool = False) 
 
 def log_differential(values: Tensor, vectors: Tensor, x: Tensor) -> Tensor:
     return weigh(vectors, x, values.unsqueeze(-2), logarithm=True)
+
+
+def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
+    inputs = u, f.unsqueeze(-2), v, g.unsqueeze(-2)
+    return launch("separation", inputs, ((1,),), status=False)[0].unsqueeze(-1)

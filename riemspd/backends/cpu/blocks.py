@@ -12,6 +12,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -19,7 +20,6 @@ from numba.extending import (
     lower_getattr,
     make_attribute_wrapper,
     models,
-    register_jitable,
     register_model,
     type_callable,
 )
@@ -28,8 +28,18 @@ from riemspd.backends.cpu import lanes
 from riemspd.backends.cpu.host import strip_lengths
 from riemspd.backends.cpu.lanes import Format, Lanes, intrinsic
 
-# For functions that only kernels call: compiled once for each dtype, with no wrappers.
-jit: Any = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
+
+class _Routine(CPUDispatcher):
+    def get_call_template(self, args: tuple, kws: dict) -> Any:
+        # numba would compile it again for each constant that it is called with.
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+def jit(function: Callable) -> Any:
+    """Decorate a function that only kernels call: it compiles once a format, with no wrappers."""
+    options = dict.fromkeys(("nopython", "no_cpython_wrapper", "no_cfunc_wrapper"), True)
+    return _Routine(function, targetoptions={**options, "error_model": "numpy"})
+
 
 CHECKED = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
 

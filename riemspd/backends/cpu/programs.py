@@ -15,6 +15,7 @@ from riemspd.backends.cpu.elementary import (
     copysign,
     epsilon,
     full,
+    larger,
     log_slope,
     log_sum,
     some,
@@ -164,6 +165,30 @@ def compose(job: Job) -> None:
                 scaled[i, j] = u[i, j] * d[j]
         multiply(scaled, adjoint(u), out, HERMITIAN)
         store(job, 2, first, out)
+        first = finish(job, first, full(u, 1) > 0)
+
+
+def separation(job: Job) -> None:
+    """U, f, V, g → ‖V diag(g) Vᴴ - U diag(f) Uᴴ‖, as the root of Σ |uᵢᴴvⱼ|² (gⱼ - fᵢ)²."""
+    u, v = block_for(job, 0), block_for(job, 2)
+    f, g, out = block_for(reals(job), 1), block_for(reals(job), 3), block_for(reals(job), 4)
+    overlaps = scratch(job, u.rows, u.rows)
+    first = claim(job)
+    while first >= 0:
+        refresh(job, 0, first, u)
+        refresh(job, 1, first, f)
+        refresh(job, 2, first, v)
+        refresh(job, 3, first, g)
+        multiply(adjoint(u), v, overlaps, GENERAL)
+        scale = larger(dense.magnitude(f, False), dense.magnitude(g, False))
+        inverse, square = 1 / scale, full(u, 0)
+        for i in range(u.rows):
+            row = full(u, 0)
+            for j in range(u.rows):
+                row += abs2(overlaps[i, j] * (g[j] * inverse - f[i] * inverse))
+            square += row
+        out[0] = scale * sqrt(square)
+        store(job, 4, first, out)
         first = finish(job, first, full(u, 1) > 0)
 
 
