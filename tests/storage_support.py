@@ -64,12 +64,16 @@ def is_regression(name):
     return name.endswith("Regressor") or name == "SPoC"
 
 
-def answers(name, estimator):
-    """Its outputs for known domains and for one to which it goes on adapting."""
+def questions(name):
+    """Trials to predict, and further ones to adapt to first if the estimator has domains."""
     _, data, with_domains = ESTIMATORS[name]
-    x, options = data(2)[:4], {}
-    if with_domains:
-        estimator.adapt(2 * data(3)[:2], domains=["Cy"] * 2)
+    return data(2)[:4], 2 * data(3)[:2] if with_domains else None
+
+
+def answers(estimator, x, further):
+    options = {}
+    if further is not None:
+        estimator.adapt(further, domains=["Cy"] * 2)
         options = {"domains": ["Ann", "Bob", "Cy", "Cy"]}
     names = ["predict_proba", "transform", "decision_function", "predict"]
-    return [getattr(estimator, n)(x, **options) for n in names if hasattr(estimator, n)]
+    return {n: getattr(estimator, n)(x, **options) for n in names if hasattr(estimator, n)}

@@ -17,7 +17,7 @@ import riemspd
 from riemspd import SPD, estimators, models, nn, signal
 from tests.habits_support import EXAMPLES, MODELS, assert_same, each
 from tests.layers_support import two_classes
-from tests.storage_support import ESTIMATORS, answers, fitted
+from tests.storage_support import ESTIMATORS, answers, fitted, questions
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_loaded_estimator_predicts_and_adapts_alike(name, path):
     estimator = fitted(name)
     loaded = reloaded(estimator, path)
     assert repr(loaded) == repr(estimator)
-    np.testing.assert_equal(answers(name, loaded), answers(name, estimator))
+    np.testing.assert_equal(*(answers(one, *questions(name)) for one in (loaded, estimator)))
 
 
 def test_changes_after_construction_are_kept(path):

@@ -131,3 +131,19 @@ def test_a_rate_in_a_tensor_is_not_read(make):
         assert counts.reads == 0
     step([make(expected, lr=0.125)], expected[:5], 0)
     assert_close(values(found), values(expected))
+
+
+@each_optimizer
+def test_complex_weights_reach_a_target(make):
+    frame, point = (M.random(3, p, dtype=torch.complex128) for M, p in ((Stiefel(), 2), (SPD(), 3)))
+    for target in frame, point:
+        M, target = target.manifold, target.data
+        start = M.retr(target, M.proju(target, 0.2 * torch.randn_like(target)))
+        weight = ManifoldParameter(start.clone(), M)
+        optimizer = make([weight], weight_decay=0)
+        for _ in range(80):
+            optimizer.zero_grad()
+            (weight - target).abs().square().sum().backward()
+            optimizer.step()
+        assert (weight - target).norm() < 0.2 * (start - target).norm()
+        assert M.check_point_on_manifold(weight)

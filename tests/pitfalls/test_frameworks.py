@@ -95,6 +95,7 @@ def outcome(tmp_path_factory):
     return lambda case, rank: torch.load(folder / f"{case.__name__}{rank}.pt")
 
 
+@pytest.mark.slow
 def test_each_process_group_has_its_own_statistics(outcome):
     for group in ([0, 1], [2]):
         model = TSMNET.build()
@@ -103,22 +104,25 @@ def test_each_process_group_has_its_own_statistics(outcome):
             assert_close(outcome(own_groups, rank), statistics(model), rtol=1e-4, atol=0)
 
 
+@pytest.mark.slow
 def test_join_trains_with_unequal_numbers_of_batches(outcome):
     weights = [outcome(uneven_batches, rank) for rank in range(RANKS)]
     assert_close(weights[1:], weights[:-1], rtol=0, atol=0)
     assert not torch.equal(weights[0][-1], TSMNET.build().classifier.bias)
 
 
+@pytest.mark.slow
 def test_sharding_a_weight_on_a_manifold_is_an_error(outcome):
     assert "DistributedDataParallel" in outcome(sharded, 0)
 
 
+@pytest.mark.slow
 def test_estimators_wait_for_no_other_rank(outcome):
     assert outcome(alone, 0) == (1.0, 16)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["GraphCSPNet", "TSMNet"])
+@pytest.mark.parametrize("name", [pytest.param("GraphCSPNet", marks=pytest.mark.slow), "TSMNet"])
 @pytest.mark.parametrize("averaging", ["SWA", "EMA"])
 def test_lightning_averages_weights(name, averaging, tmp_path):
     import lightning
