@@ -15,7 +15,7 @@ from riemspd.estimators.domains import Groups
 from riemspd.estimators.inputs import Trials
 from riemspd.estimators.steps import in_double, on_device
 from riemspd.manifolds import Manifold
-from riemspd.signal.series import check_finite
+from riemspd.signal.series import check_finite, refuse_flat
 from riemspd.stats import scale as scales
 from riemspd.stats.domains import DomainStatistics, Moments, placed, standardized, without_unit
 
@@ -125,6 +125,10 @@ class Frame:
             x = trials.take()
             try:
                 check_finite(x.sum(-1))
+                refuse_flat(x.abs().amax((-2, -1)))
+            except ValueError as cause:
+                return cause
+            try:
                 self.manifold.check(x, "X")
             except ValueError as cause:
                 if self.manifold.has_unit:

@@ -101,7 +101,7 @@ def test_a_failed_adaptation_changes_nothing():
     mdm, broken = fitted(MDM()), COVARIANCES.copy()
     broken[-1] = 0
     expected = mdm.transform(COVARIANCES[OLD], domains=DOMAINS[OLD])
-    with pytest.raises(ValueError, match=r"X\[119\]"):
+    with pytest.raises(ValueError, match="119.*flat"):
         mdm.adapt(broken, domains=DOMAINS)
     assert mdm.domains_ == ["s0", "s1"]
     assert np.array_equal(mdm.transform(COVARIANCES[OLD], domains=DOMAINS[OLD]), expected)
