@@ -17,6 +17,7 @@ SUITES = {
     "pairs": ["geometry.pairs"],
     "large": ["geometry.large"],
     "hermitian": ["geometry.hermitian"],
+    "manifolds": ["manifolds.highlights"],
     "geometry": ["geometry.sweep"],
     "layers": ["layers.sweep", "training.sweep"],
     "models": ["models.sweep"],

@@ -28,7 +28,9 @@ class _AngleOverSine(Scalar):
         return ((weight, rate, 1 / (1 - rate + rate * cosines)) for weight, rate in _RULE)
 
     def __call__(self, values: Tensor) -> Tensor:
-        return 1 / torch.sinc(values.clamp(max=1).acos() / torch.pi)
+        # Rounding can take a cosine beyond 1, where the function goes on along its tangent.
+        within = values.clamp(max=1)
+        return 1 / torch.sinc(within.acos() / torch.pi) - (values - within) / 3
 
     def slopes(self, a: Tensor, b: Tensor) -> Tensor:
         pairs = zip(self._fractions(a), self._fractions(b), strict=True)

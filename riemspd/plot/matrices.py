@@ -12,7 +12,7 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.linalg import TensorLike
-from riemspd.manifolds import SPD, Metric
+from riemspd.manifolds import MetricLike, as_manifold
 from riemspd.plot.inputs import as_stack, semidefinite
 from riemspd.plot.style import axes, groups, legend
 
@@ -96,7 +96,7 @@ def embedding(
     x: TensorLike,
     labels: ArrayLike | None = None,
     *,
-    metric: str | Metric | SPD = "AIRM",
+    metric: MetricLike = "AIRM",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw matrices by the first two principal components of their tangent vectors at their mean.
@@ -107,13 +107,13 @@ def embedding(
     Args:
         x: positive definite matrices, ``(count, n, n)``.
         labels: one for each matrix; they set the colours and the legend.
-        metric: the geometry, as for :class:`riemspd.SPD`.
+        metric: a metric of :class:`riemspd.SPD`, or a :class:`riemspd.Correlation`.
         ax: where to draw; by default a new figure.
 
     >>> embedding([[[1.0]], [[2.0]], [[8.0]]], ["rest", "rest", "task"]).get_xlabel()
     'component 1 (100% of the variance)'
     """
-    x, M = as_stack(x), SPD(metric)
+    x, M = as_stack(x), as_manifold(metric)
     parts = groups(labels, len(x))
     points, shares = _principal_plane(M.to_vector(x, M.mean(x)).detach().double())
 

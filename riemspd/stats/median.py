@@ -89,7 +89,8 @@ class _Weiszfeld(linalg.Describable):
         tiny, reach = torch.finfo(distances.dtype).tiny, reach.detach()
         longest = (reach / _length(direction.detach()).clamp(min=tiny)).clamp(1, 2.0**20)
         cost = (weights * distances).detach().sum(-1)[..., None, None]
-        return Slope(direction, (size + reach / 16).clamp(min=tiny), 0.5, longest, cost)
+        safe = 0.5 + 0.5 * (share == 0).to(reach)  # a whole step ends on a point of the data
+        return Slope(direction, (size + reach / 16).clamp(min=tiny), safe, longest, cost)
 
 
 def _beside_the_nearest(

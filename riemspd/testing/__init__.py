@@ -8,6 +8,8 @@ with requires_extra("testing"):
     from riemspd.testing.sample import LawViolation
     from riemspd.testing.strategies import (
         batch_shapes,
+        correlation_matrices,
+        manifold_points,
         spd_matrices,
         stiefel_points,
         tangent_vectors,
@@ -19,7 +21,9 @@ __all__ = [
     "batch_shapes",
     "check_law",
     "check_laws",
+    "correlation_matrices",
     "laws_for",
+    "manifold_points",
     "spd_matrices",
     "stiefel_points",
     "tangent_vectors",

@@ -16,16 +16,16 @@ class Law(NamedTuple):
     """A check, and the cases it applies to."""
 
     check: Check
-    spd_only: bool
-    near_identity: bool  # it involves the identity, beside which a matrix of 1e-26 is lost
+    translates: bool  # it holds only where ``can_translate``
+    near_origin: bool  # it involves the origin, beside which a matrix of 1e-26 is lost
 
 
 LAWS: dict[str, Law] = {}
 
 
-def _law(spd_only: bool = False, near_identity: bool = False) -> Callable[[Check], Check]:
+def _law(translates: bool = False, near_origin: bool = False) -> Callable[[Check], Check]:
     def register(check: Check) -> Check:
-        LAWS[check.__name__] = Law(check, spd_only, near_identity)
+        LAWS[check.__name__] = Law(check, translates, near_origin)
         return check
 
     return register
@@ -41,7 +41,7 @@ def distance_axioms(M: Any, s: Sample) -> None:
     s.equal_lengths("dist(x, y) = dist(y, x)", xy, yx)
     s.equal_lengths("dist(x, y) ≤ dist(x, z) + dist(z, y)", xy, xy.minimum(xz + zy))
     s.equal_lengths("dist2 = dist²", M.dist2(s.x, s.y, keepdim=True), xy[..., None, None] ** 2, 2)
-    distinct = (s.x - s.y).abs().amax((-2, -1)) > s.tolerance * s.x.abs().max()
+    distinct = (s.unique(s.x) - s.unique(s.y)).abs().amax((-2, -1)) > s.tolerance * s.x.abs().max()
     if (xy < 0).any() or (xy[distinct] == 0).any():
         raise LawViolation(f"dist(x, y) > 0 for x ≠ y fails: got {xy.min():.2g}")
 
@@ -49,7 +49,7 @@ def distance_axioms(M: Any, s: Sample) -> None:
 @_law()
 def exp_and_log_are_inverse(M: Any, s: Sample) -> None:
     """Each undoes the other."""
-    s.equal_matrices("expmap(x, logmap(x, y)) = y", M.expmap(s.x, M.logmap(s.x, s.y)), s.y)
+    s.equal_points("expmap(x, logmap(x, y)) = y", M.expmap(s.x, M.logmap(s.x, s.y)), s.y)
     s.equal_matrices("logmap(x, expmap(x, u)) = u", M.logmap(s.x, M.expmap(s.x, s.u)), s.u)
 
 
@@ -90,7 +90,7 @@ def gradient_of_dist2(M: Any, s: Sample) -> None:
         (gradient,) = torch.autograd.grad(M.dist2(x, y).sum(), x)
     x = x.detach()
     expected = -2 * M.logmap(x, y)
-    slope = (gradient * s.u).sum((-2, -1))
+    slope = linalg.dot(gradient, s.u)[..., 0, 0]
     s.equal_lengths("d dist2(·, y)[u] = −2⟨logmap(x, y), u⟩", slope, M.inner(x, expected, s.u), 2)
     # A metric that weighs directions very unequally magnifies the gradient's own rounding.
     magnified = M.egrad2rgrad(x, gradient.abs().max() * torch.ones_like(x))
@@ -118,7 +118,7 @@ def geodesic(M: Any, s: Sample) -> None:
     """The geodesic follows ``expmap`` and divides the distance as t : 1 − t."""
     point, distance = M.geodesic(s.t, s.x, s.y), M.dist(s.x, s.y)
     expected = M.expmap(s.x, s.t * M.logmap(s.x, s.y))
-    s.equal_matrices("geodesic(t, x, y) = expmap(x, t logmap(x, y))", point, expected)
+    s.equal_points("geodesic(t, x, y) = expmap(x, t logmap(x, y))", point, expected)
     s.equal_lengths(
         "geodesic(t, x, y) is t of the distance from x, and 1 − t from y",
         M.dist(point, torch.stack([s.x, s.y])),
@@ -127,27 +127,35 @@ def geodesic(M: Any, s: Sample) -> None:
 
 
 def _average(values: Tensor, weights: Tensor) -> Tensor:
-    return torch.tensordot(weights / weights.sum(), values, dims=1)
+    return torch.tensordot((weights / weights.sum()).to(values), values, dims=1)
 
 
-@_law(spd_only=True)
+@_law()
 def mean_is_stationary(M: Any, s: Sample) -> None:
     """The logarithms of the points, seen from their mean, average to zero."""
-    pull = _average(M.logmap(M.mean(s.points, s.weights), s.points), s.weights)
-    s.equal_matrices("Σ wᵢ logmap(mean, xᵢ) = 0", pull, torch.zeros_like(s.x))
-    s.equal_matrices(
+    slope = _average(M.logmap(M.mean(s.points, s.weights), s.points), s.weights)
+    s.equal_matrices("Σ wᵢ logmap(mean, xᵢ) = 0", slope, torch.zeros_like(s.x))
+    s.equal_points(
         "mean(x, y) = geodesic(1/2, x, y)", M.mean(s.points[:2]), M.geodesic(0.5, s.x, s.y)
     )
 
 
-@_law(spd_only=True)
+@_law()
+def median_is_least(M: Any, s: Sample) -> None:
+    """No point of the data, nor their mean, has a smaller sum of distances than the median."""
+    rivals = torch.stack([M.median(s.points, s.weights), M.mean(s.points, s.weights), *s.points])
+    costs = _average(M.dist(rivals, s.points[:, None]), s.weights)
+    s.equal_lengths("Σ wᵢ dist(median, xᵢ) is least", costs[0], costs.amin(0))
+
+
+@_law()
 def variance(M: Any, s: Sample) -> None:
     """The variance is the mean squared distance to the mean."""
     expected = _average(M.dist2(M.mean(s.points, s.weights), s.points), s.weights)
     s.equal_lengths("variance = Σ wᵢ dist2(mean, xᵢ)", M.variance(s.points, s.weights), expected, 2)
 
 
-@_law(spd_only=True)
+@_law()
 def cdist_is_dist(M: Any, s: Sample) -> None:
     """``cdist`` holds the distance of every pair."""
     x = s.points.movedim(0, -3)
@@ -158,8 +166,11 @@ def cdist_is_dist(M: Any, s: Sample) -> None:
 
 def _coordinates(M: Any, s: Sample, base: Tensor | None) -> None:
     vectors = M.to_vector(s.points, base)
-    s.equal_matrices("from_vector(to_vector(x)) = x", M.from_vector(vectors, base), s.points)
-    base = linalg.identity_like(s.x) if base is None else base
+    found = M.from_vector(vectors, base, like=s.x)
+    s.equal_points("from_vector(to_vector(x)) = x", found, s.points)
+    if vectors.shape[-1] != M.dimension(s.x.shape, s.x.dtype):
+        raise LawViolation(f"dimension is not the length of to_vector, {vectors.shape[-1]}")
+    base = M.origin_like(s.x) if base is None else base
     logs = M.logmap(base, s.points)
     s.equal_lengths(
         "to_vector(x)·to_vector(y) = ⟨logmap(base, x), logmap(base, y)⟩",
@@ -169,24 +180,24 @@ def _coordinates(M: Any, s: Sample, base: Tensor | None) -> None:
     )
 
 
-@_law(spd_only=True)
+@_law()
 def coordinates(M: Any, s: Sample) -> None:
     """``to_vector`` is ``logmap`` in an orthonormal basis, and ``from_vector`` undoes it."""
     _coordinates(M, s, s.x)
 
 
-@_law(spd_only=True, near_identity=True)
+@_law(near_origin=True)
 def coordinates_at_identity(M: Any, s: Sample) -> None:
-    """The same with no base point, which means the identity."""
+    """The same with no base point, which means the identity or its first columns."""
     _coordinates(M, s, None)
-    explicit = M.to_vector(s.x, linalg.identity_like(s.x))
+    explicit = M.to_vector(s.x, M.origin_like(s.x))
     s.equal_lengths("to_vector(x) = to_vector(x, I)", M.to_vector(s.x), explicit)
 
 
-@_law(spd_only=True, near_identity=True)
+@_law(translates=True, near_origin=True)
 def translate(M: Any, s: Sample) -> None:
     """Translation moves a batch's mean from the source to the target."""
-    source, identity = M.mean(s.points, s.weights), linalg.identity_like(s.x).expand_as(s.x)
+    source, identity = M.mean(s.points, s.weights), M.origin_like(s.x).expand_as(s.x)
     for target, expected in (s.y, s.y), (None, identity):
         moved = M.translate(s.points, source, target)
         s.on_manifold("translate(x)", moved)
@@ -194,9 +205,9 @@ def translate(M: Any, s: Sample) -> None:
     s.equal_matrices("translate(I, target=m) = m", M.translate(identity, None, s.y), s.y)
 
 
-@_law(spd_only=True, near_identity=True)
+@_law(translates=True, near_origin=True)
 def dilate(M: Any, s: Sample) -> None:
-    """Dilation follows the geodesic from the identity, and stays in the cone beyond x."""
-    expected = M.geodesic(s.t, linalg.identity_like(s.x), s.x)
-    s.equal_matrices("dilate(x, t) = geodesic(t, I, x)", M.dilate(s.x, s.t), expected)
+    """Dilation follows the geodesic from the identity, and stays in the manifold beyond x."""
+    expected = M.geodesic(s.t, M.origin_like(s.x), s.x)
+    s.equal_points("dilate(x, t) = geodesic(t, I, x)", M.dilate(s.x, s.t), expected)
     s.on_manifold("dilate(x, 4)", M.dilate(s.x, 4.0))

@@ -3,35 +3,35 @@
 import hypothesis
 import torch
 
-from riemspd.manifolds import SPD, Metric, Stiefel
+from riemspd.manifolds import MetricLike, as_manifold
 from riemspd.testing.laws import LAWS
 from riemspd.testing.sample import LawViolation, Sample, samples
 
-Geometry = str | Metric | SPD | Stiefel
 
-
-def laws_for(geometry: Geometry) -> list[str]:
+def laws_for(geometry: MetricLike) -> list[str]:
     """The names of the laws that apply to a metric or manifold.
 
+    >>> from riemspd import Stiefel
     >>> laws_for(Stiefel())[:2]
     ['distance_axioms', 'exp_and_log_are_inverse']
     """
-    spd = isinstance(_manifold(geometry), SPD)
-    return [name for name, law in LAWS.items() if spd or not law.spd_only]
+    translates = as_manifold(geometry).can_translate
+    return [name for name, law in LAWS.items() if translates or not law.translates]
 
 
 def check_law(
     name: str,
-    geometry: Geometry,
+    geometry: MetricLike,
     *,
     dtype: torch.dtype = torch.float64,
+    size: tuple[int, int] | None = None,
     settings: hypothesis.settings | None = None,
 ) -> None:
     """Check one law, as :func:`check_laws` does. For one test a law, parametrise over ``laws_for``.
 
     >>> check_law("transport_is_isometry", "LCM")
     """
-    manifold = _manifold(geometry)
+    manifold = as_manifold(geometry)
     if name not in laws_for(manifold):
         raise ValueError(f"name must be one of {', '.join(laws_for(manifold))}; got {name!r}.")
     law = LAWS[name]
@@ -43,7 +43,7 @@ def check_law(
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(samples(manifold, dtype, law.near_identity))
+    @hypothesis.given(samples(manifold, dtype, law.near_origin, size))
     def holds(sample: Sample) -> None:
         try:
             law.check(manifold, sample)
@@ -56,9 +56,10 @@ def check_law(
 
 
 def check_laws(
-    geometry: Geometry,
+    geometry: MetricLike,
     *,
     dtype: torch.dtype = torch.float64,
+    size: tuple[int, int] | None = None,
     settings: hypothesis.settings | None = None,
 ) -> None:
     """Check that a metric or manifold obeys every law in ``LAWS`` that applies to it.
@@ -67,8 +68,9 @@ def check_laws(
     numbers κ up to eps^(−1/5). Each may err by 32·n·eps·κ·(κ + log of its scale), relatively.
 
     Args:
-        geometry: a ``Metric``, its name, an ``SPD`` or a ``Stiefel``.
-        dtype: the precision to check.
+        geometry: a ``Metric``, its name, or any ``Manifold``.
+        dtype: the precision to check, real or complex.
+        size: the ``(n, p)`` of the points, for a manifold that allows only some.
         settings: hypothesis settings, such as ``max_examples``. By default, the current profile.
 
     Raises:
@@ -77,17 +79,13 @@ def check_laws(
 
     >>> check_laws("LEM", settings=hypothesis.settings(max_examples=2))
     """
-    manifold, violations = _manifold(geometry), []
+    manifold, violations = as_manifold(geometry), []
     for name in laws_for(manifold):
         try:
-            check_law(name, manifold, dtype=dtype, settings=settings)
+            check_law(name, manifold, dtype=dtype, size=size, settings=settings)
         except LawViolation as violation:
             violations.append(violation)
     if violations:
         summary = f"{manifold} breaks {len(violations)} of {len(laws_for(manifold))} laws:"
         cases = ExceptionGroup("the failing cases", violations)
         raise LawViolation("\n  ".join([summary, *map(str, violations)])) from cases
-
-
-def _manifold(geometry: Geometry) -> SPD | Stiefel:
-    return geometry if isinstance(geometry, SPD | Stiefel) else SPD(geometry)

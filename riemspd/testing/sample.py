@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-import geoopt
 import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.manifolds import SPD
+from riemspd.manifolds import SPD, Correlation, Grassmann, Manifold, Stiefel
 from riemspd.testing import strategies
 
 _OPERATIONS = 32  # roundings for each row of a matrix, over the few calls that a law chains
@@ -24,7 +24,7 @@ class LawViolation(AssertionError):
 class Sample:
     """Three points x, y, z, two tangent vectors u, v at x, and a time t between 0 and 1."""
 
-    manifold: geoopt.Manifold
+    manifold: Manifold
     x: Tensor
     y: Tensor
     z: Tensor
@@ -41,12 +41,14 @@ class Sample:
     @property
     def weights(self) -> Tensor:
         """Uneven weights for ``points``, which do not sum to 1."""
-        return self.x.new_tensor([1, 2, self.t])
+        return self.x.real.new_tensor([1, 2, self.t])
 
     @cached_property
     def length(self) -> float:
         """The metric's unit of length here: the size of a change as large as the points."""
         points = self.points
+        if isinstance(self.manifold, Correlation):
+            return 1 + largest(self.manifold.dist(points, self.manifold.origin_like(points)))
         if not isinstance(self.manifold, SPD):
             return math.sqrt(points.shape[-1])
         roots = linalg.diagonal(points).sqrt()
@@ -67,7 +69,7 @@ class Sample:
             )
         if not math.isfinite(unit):
             raise LawViolation(f"{claim} cannot be checked: the manifold returned {unit}")
-        error = largest(actual.double() - expected.double()) / unit
+        error = largest(linalg.widest(actual) - linalg.widest(expected)) / unit
         if not error <= self.tolerance:
             raise LawViolation(
                 f"{claim} is off by {error:.2g} (relative), where rounding explains "
@@ -75,8 +77,16 @@ class Sample:
             )
 
     def equal_matrices(self, claim: str, actual: Tensor, expected: Tensor) -> None:
-        """Compare points or tangent vectors, against the size of the points."""
+        """Compare matrices, such as tangent vectors, against the size of the points."""
         self.equal(claim, actual, expected, largest(self.points, expected))
+
+    def unique(self, point: Tensor) -> Tensor:
+        """A matrix that is the same for all that stand for this point."""
+        return point @ point.mH if isinstance(self.manifold, Grassmann) else point
+
+    def equal_points(self, claim: str, actual: Tensor, expected: Tensor) -> None:
+        """Compare points, whatever their bases."""
+        self.equal_matrices(claim, self.unique(actual), self.unique(expected))
 
     def equal_lengths(self, claim: str, actual: Tensor, expected: Tensor, power: int = 1) -> None:
         """Compare lengths, or with ``power=2`` their products."""
@@ -97,28 +107,38 @@ def largest(*tensors: Tensor) -> float:
 
 @st.composite
 def samples(
-    draw: st.DrawFn, manifold: geoopt.Manifold, dtype: torch.dtype, near_identity: bool = False
+    draw: st.DrawFn,
+    manifold: Manifold,
+    dtype: torch.dtype,
+    near_origin: bool = False,
+    size: tuple[int, int] | None = None,
 ) -> Sample:
-    """Cases for ``SPD`` or ``Stiefel``. With ``near_identity``, eigenvalues lie in [1/2, 2]."""
+    """Cases for any manifold. With ``near_origin``, they lie within about 1 of the origin."""
     eps, batch = torch.finfo(dtype).eps, draw(strategies.batch_shapes(max_side=2))
-    if isinstance(manifold, SPD):
-        scale = 1.0 if near_identity else draw(strategies.SCALES)
-        condition = draw(strategies.conditions(4.0 if near_identity else eps**-0.2))
-        x, y, z = draw(
-            strategies.spd_matrices(
-                batch=(3, *batch), scale=scale, condition=condition, dtype=dtype
-            )
-        )
-        # A geodesic of an incomplete metric must stop short of the cone's boundary.
-        reach = 1.0 if manifold.metric.complete else 0.25 / condition
+    if isinstance(manifold, (SPD, Correlation)):
+        condition = draw(strategies.conditions(4.0 if near_origin else eps**-0.2))
+        options: dict[str, Any] = {"batch": (3, *batch), "condition": condition, "dtype": dtype}
+        options |= {} if size is None else {"n": size[0]}
+        if isinstance(manifold, Correlation):
+            x, y, z = draw(strategies.correlation_matrices(**options))
+            scale, reach = 1.0, condition**-0.5
+        else:
+            scale = 1.0 if near_origin else draw(strategies.SCALES)
+            x, y, z = draw(strategies.spd_matrices(scale=scale, **options))
+            # A geodesic of an incomplete metric must stop short of the cone's boundary.
+            reach = 1.0 if manifold.metric.complete else 0.25 / condition
         # A function of two matrices compounds their conditioning, and a logarithm is rounded
         # in proportion to its size.
         growth = condition * (condition + abs(math.log(scale)))
     else:
-        x = draw(strategies.stiefel_points(batch=batch, dtype=dtype))
-        # Near enough to each other that the shortest geodesic is unique.
-        y, z = manifold.retr(x, draw(strategies.tangent_vectors(manifold, x, (2,), max_length=1.5)))
-        reach, growth = 2.0, 1.0
+        # Near enough to each other that the shortest geodesic and the mean are unique.
+        reach, growth = 2.0 if isinstance(manifold, Stiefel) else 1.0, 1.0
+        x = draw(strategies.manifold_points(manifold, size, batch, dtype=dtype))
+        if near_origin:
+            x = manifold.origin_like(x).expand_as(x)
+            x = manifold.retr(x, draw(strategies.tangent_vectors(manifold, x, max_length=0.5)))
+        steps = strategies.tangent_vectors(manifold, x, (2,), max_length=0.75 * reach)
+        y, z = manifold.retr(x, draw(steps))
     u, v = draw(strategies.tangent_vectors(manifold, x, (2,), max_length=reach))
     t = draw(st.sampled_from([0.3, 0.0, 1.0]) | st.floats(1e-3, 1))
     return Sample(manifold, x, y, z, u, v, t, _OPERATIONS * x.shape[-2] * eps * growth)

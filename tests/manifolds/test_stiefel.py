@@ -3,12 +3,15 @@ import math
 import pickle
 
 import geoopt
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.oracle import Matrix, exact, mp
 from riemspd.manifolds import Stiefel
 from riemspd.stats import descent
+from tests.geometry_support import gradient
 
 M = Stiefel()
 EXACT = {"atol": 1e-12, "rtol": 0}
@@ -207,3 +210,38 @@ def test_geodesic_gives_a_point_for_each_time():
     M = Stiefel()
     x, y = M.random(2, 5, 2, dtype=torch.float64).data
     torch.testing.assert_close(M.geodesic([0.0, 1.0], x, y), torch.stack([x, y]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@pytest.mark.parametrize("length", [2.0, 1e-3, 1e-12])
+def test_logmap_and_its_gradient_keep_their_relative_accuracy(dtype, length):
+    # The oracle shoots from the velocity found, and misses y by that velocity's error.
+    x = M.random(4, 2, dtype=dtype).data
+    y = M.expmap(x, tangent(x, length))
+    start, end = (a @ Matrix(a.conj().T @ a).map(lambda v: v**-0.5) for a in (exact(x), exact(y)))
+    found = M.logmap(x, y)
+    u = exact(found)
+    u = u - start @ (start.conj().T @ u + u.conj().T @ start) / 2
+    left, right = (
+        np.array(mp.expm(mp.matrix(a.tolist())).tolist())
+        for a in (u @ start.conj().T - start @ u.conj().T, -start.conj().T @ u)
+    )
+    assert abs(left @ start @ right - end).max() < 5e-14 * length
+    assert_close(gradient(M.dist2, x, y)[0], -2 * found, atol=1e-12 * length, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (5, 2)])
+def test_unrelated_complex_points_are_joined(shape):
+    x, y = M.random(2, 6, *shape, dtype=torch.complex128)
+    y.data[0] = -x[0]
+    assert_close(M.expmap(x, M.logmap(x, y)), y, atol=1e-10, rtol=0)
+
+
+def test_nearly_square_points_are_joined():
+    x, y = random(2, 3, 22, 21)
+    assert_close(M.expmap(x, M.logmap(x, y)), y, **EXACT)
+
+
+def test_a_projected_gradient_that_is_mostly_rounding_has_a_norm():
+    x = random(5, 2)
+    assert M.norm(x, M.egrad2rgrad(x, 1e6 * x)) < 1e-8

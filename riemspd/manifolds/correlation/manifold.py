@@ -59,7 +59,14 @@ class Correlation(Definite):
             fault = linalg.first_fault(linalg.factored(given[error.name], error.name), False)
             return fault or error
         error = super()._blame(given, error)
-        if isinstance(error, linalg.MatrixError) and "positive definite" in error.args[0]:
+        if not isinstance(error, linalg.MatrixError):
+            return error
+        if error.name not in given or "does not fit" in error.args[0]:
+            return ValueError(
+                f"The result at index {list(error.index)} is singular to working precision: the "
+                "step is too long. Shorten it, or use retr, or float64."
+            )
+        if "positive definite" in error.args[0]:
             return linalg.MatrixError(self.remedy, error.index, error.name)
         return error
 

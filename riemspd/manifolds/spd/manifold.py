@@ -46,7 +46,8 @@ class SPD(Definite):
             metric = metric.metric
         elif isinstance(metric, str):
             metric = _named(metric, power)
-        if not (isinstance(metric, Metric) and metric.symmetric):
+        # One for correlation matrices has fewer dimensions than the cone.
+        if not (isinstance(metric, Metric) and metric.dimension(2, 2, False) == 3):
             raise TypeError(
                 f"metric must be a name or an instance of Metric for SPD matrices, got {metric!r}."
             )

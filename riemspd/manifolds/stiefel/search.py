@@ -83,7 +83,7 @@ class _Tightening(linalg.Describable):
         # Drop the normal part of the step, and put in its place the way back to the manifold.
         normal = product(points.mH, excess) - product((x + points).mH, offsets) / 2
         direction = product(points, linalg.sym(normal)) - excess
-        size = linalg.magnitude(gap).clamp(min=torch.finfo(x.dtype).tiny) / 4
+        size = linalg.magnitude(gap).clamp(min=torch.finfo(x.dtype).tiny ** 0.5) / 4
         energy = linalg.dot(forces.detach(), whole.detach())
         return Slope(direction.flatten(-2), size, safe=1.0, longest=2.0**10, cost=energy)
 
