@@ -15,6 +15,8 @@ from riemspd import SPD, models
 from riemspd.estimators import (
     CSP,
     MDM,
+    AutoClassifier,
+    AutoRegressor,
     Covariances,
     FilterBank,
     KMeans,
@@ -61,6 +63,12 @@ class TabularClassifier(Tabular, SPDClassifier): ...
 
 
 class TabularRegressor(Tabular, SPDRegressor): ...
+
+
+class TabularAutoClassifier(Tabular, AutoClassifier): ...
+
+
+class TabularAutoRegressor(Tabular, AutoRegressor): ...
 
 
 class TabularMDM(Tabular, MDM): ...
@@ -139,6 +147,16 @@ def rows_as_trials(monkeypatch, estimator):
 )
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_scikit_learn_checks(estimator, check, rows_as_trials):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [TabularAutoClassifier(verbose=False), TabularAutoRegressor(verbose=False)],
+    expected_failed_checks=lambda estimator: TABLES_ONLY | REPEATS,
+)
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_scikit_learn_checks_of_the_automatic_estimators(estimator, check, rows_as_trials):
     check(estimator)
 
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from riemspd import linalg
 from riemspd.estimators.auto import focused
 from riemspd.estimators.auto.folds import Folds, Held
 from riemspd.estimators.auto.ridge import PENALTIES, Ridge
@@ -19,14 +18,13 @@ from riemspd.estimators.auto.scene import (
     WHOLE,
     Scene,
     bands_of,
-    definite_covariance,
 )
 from riemspd.estimators.auto.stack import Stack, stack
 from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View, Waveform
-from riemspd.estimators.interpret import covarying_patterns
 
-#: The names of the views that see the mean response, rather than power.
+#: The names of the views that see the mean response, and of those that see single frequencies.
 PHASE_LOCKED = ("waveform", "evoked response", "evoked covariance")
+SPECTRAL = ("spectrum", "spectral lines", "sources of spectral lines")
 
 #: A view, or how to fit one to the scene and the contrasts of the targets.
 _Candidate = View | Callable[[Scene, Tensor], View]
@@ -59,13 +57,13 @@ def candidates(
         found |= {describe(*span): Tangent((name,)) for name, span in spans.items()}
         found |= {"all bands": bands, "nonlinear bands": Gaussian.fit(bands, scene, 2, generator)}
     found |= {f"{taper} in the trial": Tangent((taper,)) for taper in TAPERS}
-    found |= {name: Tangent((name,)) for name in ("short delays", "long delays", SPECTRUM)}
+    found["all times"] = Tangent(TAPERS)
+    found |= {name: Tangent((name,)) for name in ("short delays", "long delays")}
     if scene.coefficients.shape[1] > focused.N_SOURCES:
         found["strongest sources"] = focused.Sources.fit
-    found["spectral lines"] = focused.Lines.fit
-    found["sources of spectral lines"] = focused.Lines.fit_with_filters
-    phase_locked: list[_Candidate] = [Waveform(), focused.Evoked.fit, focused.Prototypes.fit]
-    return found | dict(zip(PHASE_LOCKED, phase_locked, strict=True))
+    spectral = Tangent((SPECTRUM,)), focused.Lines.fit, focused.Lines.fit_with_filters
+    phase_locked = Waveform(), focused.Evoked.fit, focused.Prototypes.fit
+    return found | dict(zip(SPECTRAL + PHASE_LOCKED, spectral + phase_locked, strict=True))
 
 
 def fit_views(
@@ -115,20 +113,3 @@ def _cross_fit(
         outputs[held] = own.outputs(held).float().numpy(force=True)
     coefficients = ridge.coefficients()
     return Readout(view, coefficients, -ridge.mean @ coefficients), outputs
-
-
-def source_patterns(scene: Scene, outputs: Tensor, phase_locked: bool) -> Tensor:
-    """The sources whose waveform, or else power, covaries with the outputs, strongest first."""
-    levels = outputs.new_empty(len(outputs))  # each domain may have its own unit
-    outputs = outputs.clone()
-    for label, rows in scene.groups.items():
-        levels[rows] = linalg.diagonal(scene.centres[WHOLE].measured[label].mean).median().rsqrt()
-        outputs[rows] -= outputs[rows].mean(0)
-    if phase_locked:
-        responses = torch.tensordot(outputs.T * levels, scene.coefficients, 1)
-        return linalg.eigh(linalg.gram(responses).sum(0))[1].T.flip(0).cpu()
-    some = torch.linspace(0, len(outputs) - 1, min(len(outputs), 512)).long()
-    x = scene.coefficients[some] * levels[some, None, None]
-    spans = {lens.span for lens in scene.lenses.values() if lens.span}
-    covariances = [definite_covariance(x[..., start:stop]) for start, stop in sorted(spans)]
-    return covarying_patterns(torch.stack(covariances, 1), outputs[some])

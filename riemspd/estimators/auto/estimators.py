@@ -11,12 +11,13 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor
 
-from riemspd.estimators.auto.decoder import PHASE_LOCKED, candidates, fit_views, source_patterns
+from riemspd.estimators.auto.decoder import candidates, fit_views
 from riemspd.estimators.auto.folds import Folds
 from riemspd.estimators.auto.passband import Passband
 from riemspd.estimators.auto.problems import Classification, Problem, Regression
 from riemspd.estimators.auto.report import Report, mean_and_error, view_scores
 from riemspd.estimators.auto.scene import Scene, choose_lenses
+from riemspd.estimators.auto.sources import source_patterns
 from riemspd.estimators.domains import (
     DomainClassifier,
     DomainEstimator,
@@ -98,8 +99,7 @@ class _Auto(DomainEstimator):
 
         link, *terms = problem.calibrate(stack.nested)
         estimate, scores = mean_and_error(*terms, blocks), view_scores(list(views), stack)
-        phase_locked = sum(scores[name].share for name in PHASE_LOCKED) > 0.5
-        patterns = source_patterns(scene, x.new_tensor(stack.nested), phase_locked)
+        patterns = source_patterns(scene, x.new_tensor(stack.nested), scores)
 
         self.layout_, self.n_features_in_ = layout, layout.shape[0]
         self.passband_, self.lenses_, self.centres_ = passband, scene.lenses, scene.centres

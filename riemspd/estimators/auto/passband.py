@@ -19,6 +19,7 @@ from riemspd.stats import scale
 
 _SURVEYED = 256  # trials from which the channels and the spectrum are judged
 _MAX_CHANNELS = 64  # more are reduced to their principal components
+_NULL = 1e-10  # of the largest eigenvalue: what MaxFilter or ICA has removed
 _MIN_COEFFICIENTS = 4
 _STEPPED = 0.9  # a channel that repeats this share of its samples holds triggers, not a signal
 _STOPBAND = 1e-3  # of the power that a tenth of the frequencies exceed
@@ -73,11 +74,8 @@ class Passband(NamedTuple):
         start, stop = (first if low > 0 else start), (last + 1 if high < 0.5 else stop)
 
         inside = cosine_transform(x, stop)[..., start:]
-        variances = inside.square().mean(-1)
-        amplitudes = scale.trial_amplitudes(variances[:, kept])
-        levels = scale.typical(amplitudes) / amplitudes.nan_to_num(math.inf)[:, None, None]
-        gains = 1 / scale.channel_amplitudes(variances * levels[..., 0].square())
-        spatial = gains.nan_to_num(posinf=0).diag()[kept]
+        gains, levels = _gains(inside[:, kept].square().mean(-1))
+        spatial = gains[:, None] * torch.eye(len(kept)).to(x)[kept]
         mean = linalg.gram(spatial @ inside * levels).mean(0) / (stop - start)
         power = _periodogram(linalg.invsqrtm(shrink(mean, 1e-3)) @ spatial @ x * levels)
         if len(spatial) > _MAX_CHANNELS:
@@ -101,8 +99,9 @@ class Passband(NamedTuple):
 
 
 def principal_components(covariance: Tensor, count: int) -> Tensor:
-    """The ``count`` strongest eigenvectors as rows, the strongest last."""
-    return linalg.eigh(covariance)[1][:, -count:].T.contiguous()
+    """At most ``count`` eigenvectors as rows, the strongest last, and none of the null space."""
+    values, vectors = linalg.eigh(covariance)
+    return vectors.T[values >= _NULL * values[-1]][-count:]
 
 
 def _signal_channels(x: Tensor) -> Tensor:
@@ -111,6 +110,14 @@ def _signal_channels(x: Tensor) -> Tensor:
     if (repeats == 1).all():
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
     return repeats < (_STEPPED if (repeats < _STEPPED).any() else 1)
+
+
+def _gains(variances: Tensor) -> tuple[Tensor, Tensor]:
+    """Factors that bring the channels to unit size, and the trials to the typical one's."""
+    relative = variances / scale.channel_amplitudes(variances).square()
+    levels = scale.trial_amplitudes(relative).reciprocal().nan_to_num(0)[:, None]
+    gains = scale.channel_amplitudes(variances * levels.square()).reciprocal()
+    return gains.nan_to_num(posinf=0), levels[..., None]
 
 
 def _periodogram(x: Tensor) -> Tensor:

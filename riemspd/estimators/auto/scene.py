@@ -79,7 +79,9 @@ def definite_covariance(x: Tensor) -> Tensor:
     covariance = linalg.gram(x) / x.shape[-1]
     variances = linalg.diagonal(covariance)
     usual = scale.trial_amplitudes(variances).square().nan_to_num(1)[:, None]
-    variances += torch.where(variances > 0, _SHRINKAGE * (variances + 0.1 * usual), usual)
+    rounding = 5e3 * torch.finfo(x.dtype).eps * variances.sum(-1, keepdim=True)
+    variances += torch.where(variances > 0, _SHRINKAGE * (variances + usual / 10), usual)
+    variances += rounding
     return covariance
 
 
