@@ -131,7 +131,7 @@ class _Auto(DomainEstimator):
     def _open(self, X: Any) -> Trials:
         return self._open_signals(X, self.layout_)
 
-    def _adapt(self, trials: Trials, groups: Groups, memory: float | None) -> None:
+    def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
         self.centres_ = self._run(trials, groups, groups, memory)[1].centres
 
     def _patterns(self) -> Tensor:
@@ -149,7 +149,7 @@ class _Auto(DomainEstimator):
 
     @torch.no_grad()
     def _run(
-        self, trials: Trials, groups: Groups, absorbed: Groups, memory: float | None
+        self, trials: Trials, groups: Groups, absorbed: Groups, memory: int | None
     ) -> tuple[NDArray, Scene]:
         """The stack's outputs, and the scene with the centres that they needed."""
         x = self.passband_.coefficients(trials)

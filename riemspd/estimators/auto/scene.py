@@ -22,6 +22,7 @@ WHOLE, STEADY, SPECTRUM = "whole", "steady", "spectrum"
 TAPERS = ("early", "middle", "late")
 
 _SHRINKAGE = 2e-3
+_DELAY_SHRINKAGE = 2e-2  # delayed copies of a band are nearly collinear
 _MEAN_STEPS = 2  # a reference point need not be the exact mean
 _MIN_WIDTH = 8  # coefficients in a band
 _TINY = 1e-30
@@ -32,7 +33,7 @@ class Lens(NamedTuple):
 
     span: tuple[int, int] | None = None  # of coefficients; None uses the time course
     steady: bool = False  # whether the envelope is divided out
-    taper: str | None = None
+    taper: str | None = None  # a steady lens without one also ignores the trial's overall power
     spatial: Tensor | None = None
     n_delays: int = 1
 
@@ -43,14 +44,14 @@ def choose_lenses(coefficients: Tensor, start: int) -> dict[str, Lens]:
     lenses = {WHOLE: Lens((start, stop)), STEADY: Lens(steady=True)}
     spans = _bands(start, stop, max(_MIN_WIDTH, n_chans // 4))
     lenses |= {f"band {index}": Lens(span) for index, span in enumerate(spans)}
-    lenses |= {taper: Lens(steady=True, taper=taper) for taper in TAPERS}
     mean = in_chunks(lambda x: linalg.gram(unit_power(x)), coefficients).mean(0)
 
     def delayed(n_components: int, n_delays: int, steady: bool) -> Lens:
         spatial = principal_components(mean, n_components) if n_chans > n_components else None
         return Lens(None, steady, None, spatial, min(n_delays, stop // 2))
 
-    lenses["short delays"] = delayed(32, 2, steady=True)
+    lenses["short delays"] = short = delayed(32, 2, steady=True)
+    lenses |= {taper: short._replace(taper=taper) for taper in TAPERS}
     lenses["long delays"] = delayed(10, min(12, 40 // min(n_chans, 10)), steady=False)
     return lenses
 
@@ -71,7 +72,7 @@ def _bands(start: int, stop: int, width: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise([*edges, stop]))
 
 
-def definite_covariance(x: Tensor) -> Tensor:
+def definite_covariance(x: Tensor, shrinkage: float = _SHRINKAGE) -> Tensor:
     """XXᵀ / T, shrunk towards its own diagonal so that no channel's gain matters.
 
     A channel that is flat in a trial gets the variance of the median one.
@@ -80,7 +81,7 @@ def definite_covariance(x: Tensor) -> Tensor:
     variances = linalg.diagonal(covariance)
     usual = scale.trial_amplitudes(variances).square().nan_to_num(1)[:, None]
     rounding = 5e3 * torch.finfo(x.dtype).eps * variances.sum(-1, keepdim=True)
-    variances += torch.where(variances > 0, _SHRINKAGE * (variances + usual / 10), usual)
+    variances += torch.where(variances > 0, shrinkage * (variances + usual / 10), usual)
     variances += rounding
     return covariance
 
@@ -127,7 +128,7 @@ class Centres(NamedTuple):
         prior = domains.Moments(mean, torch.stack(variances).mean(0), sum(counts))
         return cls(measured, whiteners, prior)
 
-    def updated(self, matrices: Tensor, groups: Groups, memory: float | None) -> "Centres":
+    def updated(self, matrices: Tensor, groups: Groups, memory: int | None) -> "Centres":
         """With these trials added to their domains."""
         manifold, measured, whiteners = SPD(), dict(self.measured), dict(self.whiteners)
         for label, rows in groups.items():
@@ -160,7 +161,7 @@ class Scene:
         lenses: dict[str, Lens],
         stored: dict[str, Centres],
         absorbed: Groups,
-        memory: float | None = None,
+        memory: int | None = None,
     ) -> None:
         self.coefficients, self.groups, self.lenses = coefficients, groups, lenses
         self.centres: dict[str, Centres] = {}
@@ -178,8 +179,10 @@ class Scene:
             if name == SPECTRUM:
                 logarithms = (matrices * whiteners.square()).log().flatten(1)
             else:
-                centred = linalg.congruence(whiteners, matrices, check=False)
-                logarithms = linalg.vech(linalg.logm(centred))
+                logs = linalg.logm(linalg.congruence(whiteners, matrices, check=False))
+                if self.lenses[name].steady and not self.lenses[name].taper:
+                    logs = linalg.add_identity(logs, -linalg.mean_eigenvalue(logs))
+                logarithms = linalg.vech(logs)
             self._logarithms[name] = logarithms
         return self._logarithms[name]
 
@@ -192,11 +195,9 @@ class Scene:
             return in_chunks(definite_covariance, self.coefficients[..., slice(*span)])
 
         def through_lens(x: Tensor) -> Tensor:
-            if taper:
-                x = x * _taper(taper, x)
-            elif steady:
-                x = unit_power(x)
-            return definite_covariance(with_delays(x if spatial is None else spatial @ x, n_delays))
+            x = with_delays(x if spatial is None else spatial @ x, n_delays)
+            x = x * _taper(taper, x) if taper else x
+            return definite_covariance(x, _DELAY_SHRINKAGE if n_delays > 1 else _SHRINKAGE)
 
         return in_chunks(through_lens, self._steady if steady else self._signals, n_delays)
 
