@@ -1,6 +1,7 @@
 """The start, validation, regression, users' modules, adaptation and large data of the networks."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from sklearn.model_selection import PredefinedSplit
 from skorch.callbacks import Callback
 
 from riemspd import models, nn, signal
-from riemspd.estimators import SPDClassifier, SPDRegressor
+from riemspd.estimators import SPDClassifier, SPDRegressor, patterns
 from riemspd.estimators.neural import examples, loop, ridge
+from tests.device_support import as_on_a_device
 from tests.estimators_support import SMALL, problem
 
 X, y, DOMAINS = problem(n_domains=4)
@@ -258,6 +260,54 @@ def test_deferred_training_is_the_same(name, monkeypatch):
     monkeypatch.setattr(loop, "waits_for_device", lambda device: True)
     for key in ("train_loss", "valid_loss"):
         assert fit()[:, key] == pytest.approx(expected[:, key], abs=1e-3)
+
+
+class CountReads(Callback):
+    reads = []
+
+    def on_batch_begin(self, net, **kwargs):
+        self.block = as_on_a_device()
+        self.counts = self.block.__enter__()
+
+    def on_batch_end(self, net, **kwargs):
+        self.block.__exit__(None, None, None)
+        CountReads.reads.append(self.counts.reads)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(SPDClassifier, "TSMNet"), (SPDRegressor, "SPDNet")])
+def test_a_step_on_a_device_reads_nothing_back(kind, name, monkeypatch):
+    monkeypatch.setattr(loop, "waits_for_device", lambda device: True)
+    monkeypatch.setattr(CountReads, "reads", [])
+    estimator = kind(name, max_epochs=1, validation=0.25, batch_size=24, **QUIET)
+    estimator.set_params(callbacks=[CountReads()]).fit(X, y == "left", domains=DOMAINS)
+    assert CountReads.reads == [0] * 4
+
+
+@pytest.mark.slow
+def test_compiled_training_is_the_same():
+    def losses(**options):
+        return SPDClassifier("SPDNet", max_epochs=3, **QUIET | options).fit(X, y).history_
+
+    found = losses(compile=True, compile__backend="aot_eager")[:, "train_loss"]
+    assert found == pytest.approx(losses()[:, "train_loss"], abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_memory_map_streams_through(tmp_path):
+    from benchmarks.networks import fit_memory
+
+    assert fit_memory(7455, tmp_path) < 300
+
+
+@pytest.mark.parametrize("name", ["SPDNet", "TSMNet"])
+@pytest.mark.parametrize("with_domains", [False, True])
+def test_a_planted_pattern_is_recovered(name, with_domains):
+    sources, logs = powers(200)
+    mixing = np.random.default_rng(3).standard_normal((4, 4))
+    domains = np.arange(200) // 100 if with_domains else None
+    fitted = SPDRegressor(name, **UNTRAINED).fit(mixing @ sources, logs[:, 0], domains=domains)
+    assert abs(np.corrcoef(patterns(fitted)[0], mixing[:, 0])[0, 1]) > 0.95
 
 
 def test_warm_start_continues():

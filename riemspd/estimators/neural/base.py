@@ -111,7 +111,9 @@ class NetworkEstimator(Step, DomainEstimator):
             fitted.whitening_ = Whitening.fit(trials, members)
             whitened = fitted.whitening_.apply(trials, members)
             examples = _examples(whitened, targets, weights, members, groups)
-            fitted._train(examples, n_outputs, _bytes_in_memory(X))
+            if isinstance(X, np.ndarray | Tensor) and not isinstance(X, np.memmap):
+                examples.in_memory = X.nbytes
+            fitted._train(examples, n_outputs)
             fitted.layout_, fitted.n_features_in_ = trials.layout, trials.layout.shape[0]
             fitted._describe(whitened, members)
             fitted._keep_domains(members, X, X_target_unlabeled)
@@ -152,7 +154,7 @@ class NetworkEstimator(Step, DomainEstimator):
         """The targets, each trial's weight and the number of outputs. Notes what y was like."""
         raise NotImplementedError
 
-    def _train(self, examples: Examples, n_outputs: int, in_memory: int) -> None:
+    def _train(self, examples: Examples, n_outputs: int) -> None:
         epochs = 1 if self.max_epochs is None else self.max_epochs
         check_sizes(max_epochs=epochs, batch_size=self.batch_size)
         check_range("lr", self.lr, low=1e-30)
@@ -176,8 +178,10 @@ class NetworkEstimator(Step, DomainEstimator):
             options.skorch,
         )
         beginning = begin(model, given, examples, n_outputs, training, device)
-        validation = options.own.get("train_split", self.validation)
-        result = train(beginning, examples, training, validation, in_memory)
+        validation = self.validation
+        if "train_split" in options.own:
+            validation = options.own["train_split"] or None
+        result = train(beginning, examples, training, validation)
         self.module_ = result.network.module.eval()
         self.history_, self.n_epochs_ = result.history, result.n_epochs
 
@@ -267,8 +271,3 @@ def _examples(
     rows = torch.arange(len(trials)) if ids is None else ids.argsort(stable=True)
     rows = rows[weights[rows] > 0]
     return Examples(trials, targets, weights / weights[rows].mean(), ids, folds, rows)
-
-
-def _bytes_in_memory(X: Any) -> int:
-    held = isinstance(X, np.ndarray | Tensor) and not isinstance(X, np.memmap)
-    return X.nbytes if held else 0

@@ -12,7 +12,7 @@ from riemspd.stats.domains import prior_trials
 
 class _Center(NamedTuple):
     mean: Tensor
-    count: float  # of the trials in that mean
+    weight: float  # how many trials that mean counts for
     seen: int  # counts the forgotten trials too
 
 
@@ -36,7 +36,7 @@ class Centering(NamedTuple):
         for label, mean in means.items():
             count = len(groups[label])
             old = domains.get(label, _Center(mean, 0, 0))
-            kept = old.count if memory is None else min(old.count, max(memory - count, 0))
+            kept = old.weight if memory is None else min(old.weight, max(memory - count, 0))
             mean = old.mean.lerp(mean, count / (kept + count))
             domains[label] = _Center(mean, kept + count, old.seen + count)
         return self._replace(domains=domains)

@@ -27,6 +27,7 @@ class Examples(skorch.dataset.Dataset):
         weights: how much each trial counts in the loss.
         ids: each trial's domain as an integer, or None.
         folds: each trial's group as an integer, or None.
+        in_memory: the bytes that X takes in memory, which is 0 for data on disk.
         inputs: gives the prepared trials at any rows.
     """
 
@@ -36,6 +37,7 @@ class Examples(skorch.dataset.Dataset):
     ids: Tensor | None
     folds: Tensor | None
     rows: Tensor
+    in_memory: int = 0
     inputs: Callable[[Tensor], Tensor] | None = None
 
     def __len__(self) -> int:
@@ -76,16 +78,11 @@ class Examples(skorch.dataset.Dataset):
         return self.trials if whole else self.trials.subset(self.rows.sort().values)
 
     @torch.no_grad()
-    def prepared_by(self, network: Network, in_memory: int = 0) -> Self:
-        """With ``inputs``: kept on the device or on the host if they fit, else made for each batch.
-
-        Args:
-            network: prepares the trials.
-            in_memory: the bytes that X takes in memory, which is 0 for data on disk.
-        """
+    def prepared_by(self, network: Network) -> Self:
+        """With ``inputs``: kept on the device or the host if they fit, else made for each batch."""
         device, rows = network.weight.device, self.rows.sort().values
         size = network.prepare(self.trials.take(rows[:1])).nbytes * len(self)
-        if size > _KEPT + in_memory and size > _free_memory(device) / 2:
+        if size > _KEPT + self.in_memory and size > _free_memory(device) / 2:
             return replace(self, inputs=lambda rows: _prepared(self.trials, rows, network))
         kept = _prepared(self.trials, rows, network)
         kept = kept.to(device) if size <= _free_memory(device) / 2 else kept

@@ -64,15 +64,14 @@ def train(
     examples: Examples,
     training: Training,
     validation: Any,
-    in_memory: int,
 ) -> Fitted:
-    """Train as far as ``validation`` allows; ``in_memory`` is as for ``Examples.prepared_by``."""
+    """Train as far as ``validation`` allows."""
     start = beginning if isinstance(beginning, Start) else None
     network = beginning.network if isinstance(beginning, Start) else beginning
     if start is not None and len(start.examples) == len(examples):
         examples = start.examples
     else:
-        examples = examples.prepared_by(network, in_memory)
+        examples = examples.prepared_by(network)
     automatic = isinstance(validation, str) and validation == "auto"
     if automatic and start is not None and not (training.max_epochs or training.callbacks):
         n_epochs, pilot = epochs_worth_training(start, examples, training)

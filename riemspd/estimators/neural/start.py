@@ -44,7 +44,8 @@ def set_readout(network: Network, readout: Readout) -> None:
     """Make the linear layers compute ``readout``: the first does, and any others pass it on."""
     first, *later = network.linear_layers
     n_outputs = len(readout.bias)
-    first.weight[:n_outputs], first.bias[:n_outputs] = readout.weight, readout.bias
+    first.weight[:n_outputs] = readout.weight
+    first.bias[:n_outputs] = readout.bias.to(first.bias.dtype)
     for layer in later:
         layer.weight.copy_(torch.eye(*layer.weight.shape))
         layer.bias.zero_()
