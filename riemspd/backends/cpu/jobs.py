@@ -207,6 +207,8 @@ def _transfer(job: Job, operand: int, first: int, block: Any, inward: bool) -> N
     if columns < side:
         for lane in range(_width(job)):
             x, y = _matrix(job, operand, first + lane), address_of(block) + lane * item
+            if CHECKED:
+                _check_tile(job, operand, block, (x, x), 0, 0)
             for _ in range(columns):
                 _move_one(job, x if inward else y, y if inward else x)
                 x, y = x + item, y + _vector_bytes(job)
