@@ -14,7 +14,7 @@ from riemspd import _torch, checks, linalg
 
 BLOCK_ENTRIES = 2**22  # of the largest temporary
 STRIP_PAIRS = 2**17  # of a table of Euclidean distances, so that a strip stays in cache
-RESOLVED = 2**-9  # the share of their length below which the rounding of two vectors shows
+RESOLVED = 2**-8  # the share of their length below which the rounding of two vectors shows
 
 Distance = Callable[[Tensor, Tensor], Tensor]
 
