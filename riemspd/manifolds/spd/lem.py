@@ -1,14 +1,12 @@
 """The log-Euclidean metric."""
 
-import torch
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.manifolds.flat import NEAR, FlatMetric
-from riemspd.manifolds.spd.spectral import exact_difference
+from riemspd.manifolds.spd.spectral import SpectralMetric, exact_difference
 
 
-class LEM(FlatMetric):
+class LEM(SpectralMetric):
     """The log-Euclidean metric, φ(X) = log X. Rotation, scaling and inversion are isometries.
 
     >>> from riemspd import SPD
@@ -47,8 +45,13 @@ class LEM(FlatMetric):
         linalg.diagonal(gap).add_((size_b.sqrt() / size_a.sqrt()).log(), alpha=2)
         return gap
 
-    def is_close(self, x: Tensor, y: Tensor, difference: Tensor) -> Tensor:
-        return torch.linalg.matrix_norm(difference) <= 2 * NEAR
+    def images(self, a: linalg.Spectrum, b: linalg.Spectrum) -> tuple[Tensor, Tensor]:
+        size_a, size_b = a.size(), b.size()
+        shift = 2 * (size_b.sqrt() / size_a.sqrt()).log()
+        return (a.values / size_a).log(), (b.values / size_b).log() + shift
+
+    def unit(self, a: linalg.Spectrum) -> float:
+        return 1.0
 
     def close_difference(self, x: Tensor, y: Tensor) -> Tensor:
         return exact_difference(linalg.Log(), x, y)

@@ -8,15 +8,14 @@ from torch import Tensor
 from riemspd import checks, linalg
 from riemspd.linalg import Exp, Log, Power, Spectrum, add_identity, congruence, decompose
 from riemspd.linalg.calculus.scalar import Floored
-from riemspd.manifolds.flat import NEAR, FlatMetric
 from riemspd.manifolds.spd.cone import bend, outside
-from riemspd.manifolds.spd.spectral import exact_difference
+from riemspd.manifolds.spd.spectral import SpectralMetric, exact_difference
 
 # Below this power Xᵖ is so near the identity that the chart is shifted, to (Xᵖ - I)/p.
 SMALL = 1 / 64
 
 
-class PEM(FlatMetric):
+class PEM(SpectralMetric):
     """The power-Euclidean metric, φ(X) = Xᵖ/p. It tends to LEM as p → 0, and is Euclidean at 1.
 
     Args:
@@ -43,10 +42,13 @@ class PEM(FlatMetric):
     def _shifted(self) -> bool:
         return abs(self.power) < SMALL
 
+    def _powers(self, values: Tensor, power: float) -> Tensor:
+        return (power * values.log()).expm1() if self._shifted else Power(power)(values)
+
     def _powered(self, x: Tensor, power: float) -> Tensor:
         """X to this power, less the identity if the chart is shifted."""
         spectrum = decompose(x, positive=True)
-        images = (power * spectrum.values.log()).expm1() if self._shifted else None
+        images = self._powers(spectrum.values, power) if self._shifted else None
         return spectrum.apply(Power(power), images)
 
     def chart(self, x: Tensor) -> Tensor:
@@ -84,9 +86,12 @@ class PEM(FlatMetric):
     def adjoint(self, x: Tensor, g: Tensor) -> Tensor:
         return self.inverse_differential(x, g)
 
-    def is_close(self, x: Tensor, y: Tensor, difference: Tensor) -> Tensor:
-        size = Power(self.power)(decompose(x, positive=True).values).amax(-1)
-        return linalg.frobenius(difference) <= 2 * NEAR * size
+    def images(self, a: Spectrum, b: Spectrum) -> tuple[Tensor, Tensor]:
+        first, second = (self._powers(point.values, self.power) / self.power for point in (a, b))
+        return first, second
+
+    def unit(self, a: Spectrum) -> Tensor:
+        return Power(self.power)(a.values).amax(-1)
 
     def close_difference(self, x: Tensor, y: Tensor) -> Tensor:
         unit = Power(self.power)(decompose(x, positive=True).size())[..., None]
