@@ -12,9 +12,9 @@ import riemspd
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PACKAGES = ["riemspd"] + [
-    f"riemspd.{path.parent.name}" for path in Path(riemspd.__file__).parent.glob("*/__init__.py")
-]
+INTERNAL = {"backends", "stats", "storage"}
+FOLDERS = {path.parent.name for path in Path(riemspd.__file__).parent.glob("*/__init__.py")}
+PACKAGES = ["riemspd", *(f"riemspd.{name}" for name in FOLDERS - INTERNAL)]
 BLOCK = re.compile(r"(<!-- not run: .*-->\s*)?^```python\n((?s:.*?))^```", re.MULTILINE)
 
 
