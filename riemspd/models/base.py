@@ -122,8 +122,11 @@ class Model(ManifoldModule):
 
     @classmethod
     def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """Further arguments, of which an estimator takes the set that decodes best."""
-        return [{"shrinkage": share} for share in SHRINKAGES]
+        """Sets of further arguments, of which an estimator takes the one that starts best.
+
+        A model that names none gets no :meth:`start_transparent`, and trains from its own weights.
+        """
+        return []
 
     @torch.no_grad()
     def start_transparent(self, data: Data) -> bool:
@@ -292,6 +295,11 @@ def without_flat_trials(x: Tensor) -> Tensor:
     """Centred signals, unless a trial is flat: no shrinkage or normalisation would mend it."""
     series.refuse_flat(torch.linalg.matrix_norm(x.detach()))
     return x
+
+
+def shrinkages() -> list[dict[str, Any]]:
+    """The alternatives of a model that has the argument ``shrinkage``."""
+    return [{"shrinkage": share} for share in SHRINKAGES]
 
 
 def classifier(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
@@ -10,7 +11,7 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, Model
+from riemspd.models.base import Data, Model, shrinkages
 from riemspd.models.transparent import copies, delays
 from riemspd.nn.inputs import check_range
 from riemspd.signal import shrink
@@ -81,6 +82,10 @@ class EEGSPDNet(Model):
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
         n_filters = min(max(_SIGNALS // data.n_chans, 2), 10)
         return {"n_filters": n_filters, "bimap_sizes": (2, int(math.log2(n_filters)))}
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return shrinkages()
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:

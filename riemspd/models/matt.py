@@ -1,5 +1,6 @@
 """MAtt (Pan, Chou and Wei, NeurIPS 2022)."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
@@ -8,7 +9,7 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import WIDEST, Data, Model, without_flat_trials
+from riemspd.models.base import WIDEST, Data, Model, shrinkages, without_flat_trials
 from riemspd.models.transparent import copies, delays
 from riemspd.nn.inputs import check_range
 from riemspd.signal import shrink
@@ -67,6 +68,10 @@ class MAtt(Model):
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
         size = min(data.n_chans, WIDEST)
         return {"temporal_out_channels": max(size, 20), "attention_out_features": max(size, 18)}
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return shrinkages()
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from riemspd import linalg, nn
-from riemspd.models.base import Data, Model
+from riemspd.models.base import Data, Model, shrinkages
 from riemspd.nn.inputs import refuse_matrices
 
 
@@ -29,7 +29,7 @@ class SegmentedModel(Model):
 
     @classmethod
     def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        windowed = super().alternatives(data, given)
+        windowed = shrinkages()
         if data.covariances or given.keys() & {"n_patches", "segments", "graph"}:
             return windowed
         # Windows multiply the features, so they must earn their place.

@@ -1,6 +1,6 @@
 """SPDNet (Huang and Van Gool, AAAI 2017)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -9,7 +9,7 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, InputType, Model, classifier
+from riemspd.models.base import Data, InputType, Model, classifier, shrinkages
 from riemspd.nn.inputs import as_sizes, cast_like, check_range
 from riemspd.signal import covariance, ledoit_wolf, oas, shrink
 
@@ -67,6 +67,10 @@ class SPDNet(Model):
     @classmethod
     def tuned_arguments(cls, data: Data) -> dict[str, Any]:
         return {"cov_method": oas}
+
+    @classmethod
+    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return shrinkages()
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:

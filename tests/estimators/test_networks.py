@@ -150,12 +150,30 @@ class Custom(torch.nn.Module):
         return self.linear(self.log(self.norm(self.cov(x), domains)))
 
 
+class Prototypes(models.Model):
+    def __init__(self, n_chans, n_outputs):
+        super().__init__(n_chans, n_outputs, "auto", None, None)
+        self.classifier = nn.PrototypeClassifier(n_chans, n_outputs)
+
+    def prepare(self, x):
+        return self.scale.covariances(signal.oas(x)).float()
+
+    def head(self, z):
+        return self.classifier(z)
+
+
 class TestOwnModule:
     def test_a_sequential(self):
         layers = nn.Scale(), nn.CovLayer(), nn.BiMap(4, 3), nn.LogEig(), torch.nn.Linear(6, 2)
         fitted = SPDClassifier(torch.nn.Sequential(*layers), **QUIET).fit(X[:24], y[:24])
         assert fitted.score(*problem(seed=1)[:2]) > 0.9
         assert fitted.transform(X[:3]).shape == (3, 6)
+
+    @pytest.mark.parametrize("built", [False, True])
+    def test_a_model_with_its_own_head(self, built):
+        estimator = SPDClassifier(Prototypes(4, 2) if built else Prototypes, max_epochs=9, **QUIET)
+        estimator.fit(X[:48], y[:48], domains=DOMAINS[:48])
+        assert estimator.score(X[72:], y[72:], domains=DOMAINS[72:]) > 0.9
 
     def test_a_class_with_domains(self):
         estimator = SPDClassifier(Custom, module__n_outputs=2, max_epochs=20, **QUIET)

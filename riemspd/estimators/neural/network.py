@@ -102,7 +102,8 @@ class ModelNetwork(Network):
 
     def __init__(self, module: Model) -> None:
         super().__init__(module)
-        self.centers_features = not module.takes_domains
+        self.has_features = type(module).head is Model.head  # a user's own may skip them
+        self.centers_features = self.has_features and not module.takes_domains
 
     @property
     def norm(self) -> DomainBatchNorm | None:
@@ -128,10 +129,12 @@ class ModelNetwork(Network):
         return self.module.prepare(on_device(x, self.weight.device))
 
     def head(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
-        return self.module.head(z, None if self.centers_features else ids)
+        return self.module.head(z, ids) if self.module.takes_domains else self.module.head(z)
 
     def features(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
-        return self.module.features(z, None if self.centers_features else ids)
+        if not self.has_features:
+            return super().features(z, ids)
+        return self.module.features(z, ids if self.module.takes_domains else None)
 
     def matrices(self, z: Tensor, ids: Tensor | None) -> Tensor:
         return self.module.matrices(z)

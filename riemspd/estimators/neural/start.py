@@ -62,7 +62,7 @@ def best_start(
 ) -> Start | Network:
     """Of the model's alternatives, the one whose closed form does best on held-out trials.
 
-    Where the ``given`` arguments leave the model no linear path, the result is a plain new network.
+    If it has none, or the ``given`` arguments leave it no linear path, the result is a new network.
     """
     sample, best = examples.sample(ENOUGH, randomness.generator), None
     alternatives = _distinct(arguments | given for arguments in model.alternatives(data, given))
@@ -80,7 +80,8 @@ def best_start(
         readout = start.readout()
         if best is None or readout.correlation > best[1].correlation:
             best = start, readout
-    assert best is not None
+    if best is None:
+        return ModelNetwork(build(given))
     set_readout(best[0].network, best[1])
     return best[0]
 
