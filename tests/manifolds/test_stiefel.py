@@ -245,3 +245,11 @@ def test_nearly_square_points_are_joined():
 def test_a_projected_gradient_that_is_mostly_rounding_has_a_norm():
     x = random(5, 2)
     assert M.norm(x, M.egrad2rgrad(x, 1e6 * x)) < 1e-8
+
+
+def test_the_mean_of_scattered_rotations_is_a_rotation():
+    half_turns = torch.diag_embed(2 * torch.eye(3).double() - 1)
+    x = M.retr(half_turns, tangent(half_turns, 0.2))
+    assert x.sum(0).det() < 0
+    mean = M.mean(x)
+    assert mean.det() > 0 and M.logmap(mean, x).mean(0).norm() < 1e-11

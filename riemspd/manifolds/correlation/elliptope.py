@@ -81,7 +81,7 @@ class CorrelationMetric(FlatMetric):
         return n * (n - 1) // 2
 
     def flatten(self, c: Tensor) -> Tensor:
-        return math.sqrt(2) * above_diagonal(c)
+        return above_diagonal(c).mul_(math.sqrt(2))
 
     def unflatten(self, v: Tensor) -> Tensor:
         upper = from_above_diagonal(v / math.sqrt(2))
@@ -90,7 +90,9 @@ class CorrelationMetric(FlatMetric):
 
 def above_diagonal(x: Tensor) -> Tensor:
     """The entries above the diagonal, row by row."""
-    return linalg.vech(x[..., :-1, 1:], preserve_norm=False)
+    n = x.shape[-1]
+    rows, columns = torch.triu_indices(n, n, 1, device=x.device).unbind()
+    return x.flatten(-2).gather(-1, (rows * n + columns).expand(*x.shape[:-2], -1))
 
 
 def from_above_diagonal(v: Tensor) -> Tensor:

@@ -1,11 +1,16 @@
 """Matrices with orthonormal columns, as a geoopt manifold."""
 
+import torch
 from torch import Tensor
 
 from riemspd import linalg
 from riemspd.manifolds.orthonormal import Orthonormal, OrthonormalMetric
 from riemspd.manifolds.stiefel.geodesics import endpoint, parallel_transport, tangent_part
-from riemspd.manifolds.stiefel.search import initial_velocity
+from riemspd.manifolds.stiefel.search import (
+    has_two_components,
+    in_different_components,
+    initial_velocity,
+)
 
 
 class StiefelMetric(OrthonormalMetric):
@@ -25,6 +30,14 @@ class StiefelMetric(OrthonormalMetric):
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return parallel_transport(x, initial_velocity(x, y), v)
+
+    def average(self, x: Tensor, weights: Tensor) -> Tensor:
+        nearest = super().average(x, weights)
+        if not has_two_components(x):
+            return nearest
+        # The point nearest to a sum of scattered rotations may be a reflection.
+        first = x[..., 0, :, :]
+        return torch.where(in_different_components(first, nearest)[..., None, None], first, nearest)
 
 
 class Stiefel(Orthonormal):

@@ -4,13 +4,14 @@ A polynomial path between them is pulled taut: its energy, by Lobatto's rule, is
 mean's cost is, so it has the same implicit derivatives. Memory stays O(np) for each pair.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from riemspd import checks, linalg
+from riemspd import _torch, checks, linalg
 from riemspd.backends.plain import product
 from riemspd.manifolds.orthonormal import generic_like
 from riemspd.manifolds.stiefel.geodesics import endpoint, tangent_part
@@ -38,7 +39,7 @@ class _Rule(NamedTuple):
     relax: Tensor  # the inverse of ``tension`` on the inner nodes
 
 
-def _lobatto() -> _Rule:
+def _lobatto() -> list[list]:
     legendre = np.polynomial.Legendre.basis(_DEGREE)
     inner = np.sort(legendre.deriv().roots().real)
     inner -= legendre.deriv()(inner) / legendre.deriv(2)(inner)
@@ -49,14 +50,22 @@ def _lobatto() -> _Rule:
     momentum = velocity / (_DEGREE * (_DEGREE + 1) * heights[:, None] ** 2)
     tension = velocity.T @ momentum
     parts = (inner[:, None] + 1) / 2, momentum, tension, np.linalg.inv(tension[:-1, :-1])
-    return _Rule(*(torch.tensor(part, device="cpu") for part in parts))
+    return [part.tolist() for part in parts]
 
 
-_RULE = _lobatto()
+_NUMBERS = _lobatto()
+
+
+def _new_rule(dtype: torch.dtype, device: torch.device) -> _Rule:
+    return _Rule(*[torch.tensor(part, dtype=dtype, device="cpu").to(device) for part in _NUMBERS])
+
+
+_cached_rule = functools.cache(torch.inference_mode(False)(_new_rule))
 
 
 def _rule(like: Tensor) -> _Rule:
-    return _Rule(*(part.to(like.dtype).to(like.device, non_blocking=True) for part in _RULE))
+    fleeting = _torch.traced(like) or _torch.in_func_transform()  # tensors made there die with it
+    return (_new_rule if fleeting else _cached_rule)(like.dtype, like.device)
 
 
 def _with_end(path: Tensor, gap: Tensor) -> Tensor:
@@ -126,8 +135,8 @@ def initial_velocity(x: Tensor, y: Tensor) -> Tensor:
     x, y = linalg.widest(x), linalg.widest(y)
     to_x, to_y = _polish(x), _polish(y)
     x, gap = torch.broadcast_tensors(x + to_x, (y - x) + (to_y - to_x))
-    if n == p and not x.is_complex():
-        apart = _determinant(product(x.mT, y).detach()) < 0
+    if has_two_components(x):
+        apart = in_different_components(x, y)
         _refuse(apart, "No geodesic joins x and y", _APART)
         gap = gap * ~apart[..., None, None]
     chunks = (t.reshape(-1, n, p).split(max(1, _ENTRIES // (n * p))) for t in (x, gap))
@@ -140,7 +149,15 @@ def initial_velocity(x: Tensor, y: Tensor) -> Tensor:
     return u.to(dtype)
 
 
-_determinant = linalg.on_capable_device(torch.linalg.det)
+def has_two_components(x: Tensor) -> bool:
+    """Whether the manifold of such points falls into rotations and reflections."""
+    return x.shape[-2] == x.shape[-1] and not x.is_complex()
+
+
+@linalg.on_capable_device
+def in_different_components(x: Tensor, y: Tensor) -> Tensor:
+    """For which pairs of those, ``(...)``, one is a rotation and the other a reflection."""
+    return torch.linalg.det(product(x.mT, y).detach()) < 0
 
 
 def _refuse(failed: Tensor, problem: str, reason: str) -> None:
