@@ -13,7 +13,7 @@ from torch import Tensor
 from riemspd import _torch, checks
 
 # The entries in a batch that repay waking OpenMP's workers, and a pool of Python's.
-_WORTH_OPENMP, _WORTH_A_POOL = 2**12, 2**16
+_WORTH_OPENMP, _WORTH_A_POOL = 2**12, 2**18
 _LONG = 2**20
 
 Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -86,7 +86,8 @@ def spread(function: Callable[[Tensor], Any], x: Tensor) -> Any:
 
     LAPACK takes one matrix at a time, and gains little from threads within it.
     """
-    if x.ndim < 3 or x.requires_grad:
+    # Only within an OpenMP team does LAPACK refrain from starting threads of its own.
+    if x.ndim < 3 or x.requires_grad or not _openmp:
         return function(x)
     if not (checks.can_look(x) and _torch.has_storage(x)) or _torch.transformed():
         return function(x)

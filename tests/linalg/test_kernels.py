@@ -347,3 +347,13 @@ def test_separation(data, shape, shared, backend):
     (f, u), (g, v) = linalg.eigh(x), linalg.eigh(y)
     expected = torch.linalg.matrix_norm(y.double() - x, keepdim=True)
     assert_near(backend.separation(u, f, v, g), expected, slack(x), size_of(x) + size_of(y))
+
+
+@given(st.data(), shapes(), st.booleans(), st.booleans(), st.booleans())
+def test_a_pencil_is_the_same_from_known_factors(data, shape, shared, first, second):
+    x, y = (mixture(data, DEFINITE, *shape) for _ in range(2))
+    x = x[0] if shared else x
+    y = torch.where(torch.rand(len(y), 1, 1) < 0.3, 1.001 * x, y)
+    low, other = (data.draw(layouts)(kernels.cholesky(a, False)[0]) for a in (x.expand_as(y), y))
+    found = kernels.pencil(x, y, True, low if first else None, other if second else None)
+    assert all(map(torch.equal, found, kernels.pencil(x, y, True)))

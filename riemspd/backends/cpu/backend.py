@@ -93,9 +93,8 @@ def below(x: Tensor, floor: Tensor) -> Tensor:
 def pencil(
     x: Tensor, y: Tensor, vectors: bool, low: Tensor | None = None, other: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None, Tensor]:
-    # Factoring a matrix again in cache costs little more than loading its factor.
-    n = x.shape[-1]
-    logs, rows, failed = launch("pencil", (x, _by_rows(y)), ((n,), (n, n) if vectors else None))
+    n, inputs = x.shape[-1], (x, _by_rows(y), low, other)
+    logs, rows, failed = launch("pencil", inputs, ((n,), (n, n) if vectors else None))
     return logs, rows.mT if vectors else None, failed
 
 

@@ -245,19 +245,21 @@ def load(job: Job, operand: int, first: int, block: Any) -> None:
 
 
 @jit
-def refresh(job: Job, operand: int, first: int, block: Any) -> bool:
-    """``load`` a block that the kernel leaves as it is, unless it holds these matrices already.
-
-    Returns whether it did, and so whether what was derived from them is out of date.
-    """
+def changes(job: Job, operand: int, first: int) -> bool:
+    """Whether an operand's matrices from ``first`` on differ from the thread's last block."""
     width, inner = _width(job), _record(job, operand, layout.INNER)
-    if first % read(job, layout.RUN):  # this thread did the block before
-        cyclic = width % (inner * _record(job, operand, layout.OUTER)) == 0
-        same_run = (first - width) // inner == (first + width - 1) // inner
-        if cyclic or (same_run and not _record(job, operand, layout.INNER_STEP)):
-            return False
-    load(job, operand, first, block)
-    return True
+    if first % read(job, layout.RUN) == 0:
+        return True
+    cyclic = width % (inner * _record(job, operand, layout.OUTER)) == 0
+    same_run = (first - width) // inner == (first + width - 1) // inner
+    return not (cyclic or (same_run and _record(job, operand, layout.INNER_STEP) == 0))
+
+
+@jit
+def refresh(job: Job, operand: int, first: int, block: Any) -> None:
+    """``load`` a block that the kernel leaves as it is, unless it holds these matrices already."""
+    if changes(job, operand, first):
+        load(job, operand, first, block)
 
 
 @jit

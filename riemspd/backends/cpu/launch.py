@@ -18,7 +18,7 @@ from riemspd.backends.threads import Kernel, run_on_threads, useful_threads
 
 _SCRATCH_BLOCKS = 6  # the most square blocks that any kernel takes
 _SCRATCH_ROWS = 24  # and the most single rows, of at least TILE entries
-_RUNS = 8  # for each thread: enough to balance their loads, and too few to contend for
+_RUNS = 16  # for each thread: enough to balance their loads, and too few to contend for
 _ALIGNMENT = 128  # bytes
 
 Shape = tuple[int, ...]

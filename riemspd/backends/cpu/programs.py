@@ -26,6 +26,7 @@ from riemspd.backends.cpu.elementary import (
 from riemspd.backends.cpu.jobs import (
     Job,
     block_for,
+    changes,
     claim,
     finish,
     load,
@@ -133,7 +134,8 @@ def weigh(job: Job) -> None:
     while first >= 0:
         refresh(job, 0, first, u)
         refresh(job, 2, first, weights)
-        if refresh(job, 1, first, x):
+        if changes(job, 1, first):
+            load(job, 1, first, x)
             dense.symmetrize(x)
         multiply(adjoint(u), adjoint(x), partial, GENERAL)
         multiply(partial, u, inner, HERMITIAN)
@@ -204,27 +206,41 @@ def _near_identity(m: Any) -> Any:
     return square <= CLOSE**2
 
 
+@jit
+def _load_factor(job: Job, operand: int, first: int, matrix: Any, factor: Any, work: Any) -> Any:
+    """Load a factor, two operands on, or find it from its matrix. Return the sound lanes."""
+    if wanted(job, operand + 2):
+        load(job, operand + 2, first, factor)
+        return full(factor, 1) > 0
+    load(job, operand, first, matrix)
+    return dense.symmetrize(matrix) & triangular.factorize(matrix, factor, work)
+
+
 def pencil(job: Job) -> None:
-    """A, B → the logarithms of the eigenvalues of C = L⁻¹BL⁻ᴴ for A = LLᴴ, eigenvectors as rows.
+    """A, B, their factors L and M if known → log eigenvalues of C = L⁻¹BL⁻ᴴ, eigenvectors as rows.
 
     It decomposes (C/g² - g²C⁻¹)/2, the sinh of log C - 2 log g, whose norm is only the root of
     C's condition number, so the result is as accurate as from singular values. For a close pair
     it decomposes C - I, formed from B - A without cancellation.
     """
-    a, b, d = block_for(job, 0), block_for(job, 1), block_for(reals(job), 2)
+    a, b, d = block_for(job, 0), block_for(job, 1), block_for(reals(job), 4)
     n, work = a.rows, _eigen_work(job, a.rows)
-    low, m = scratch(job, n, n), scratch(job, n, n)
+    low = block_for(job, 2) if wanted(job, 2) else scratch(job, n, n)
+    m = block_for(job, 3) if wanted(job, 3) else scratch(job, n, n)
     inverse, c = scratch(job, n, n), scratch(job, n, n)
     definite = full(a, 1) > 0
     first = claim(job)
     while first >= 0:
-        if refresh(job, 0, first, a):
-            definite = dense.symmetrize(a) & triangular.factorize(a, low, inverse)
-        load(job, 1, first, b)
-        sound = definite & dense.symmetrize(b) & triangular.factorize(b, m, inverse)
+        if changes(job, 0, first):
+            definite = _load_factor(job, 0, first, a, low, inverse)
+        sound = definite & _load_factor(job, 1, first, b, m, inverse)
         triangular.substitute(low, m, True)
         close, gain = _near_identity(m), full(a, 1)
         if some(close):
+            for operand, matrix in enumerate((a, b)):
+                if wanted(job, operand + 2):
+                    load(job, operand, first, matrix)
+                    dense.symmetrize(matrix)
             for i in range(n):
                 for j in range(n):
                     c[i, j] = b[i, j] - a[i, j]
@@ -249,14 +265,14 @@ def pencil(job: Job) -> None:
         for i in range(n if some(close) else 0):
             for j in range(i + 1):
                 b[i, j] = where(close, c[i, j], b[i, j])
-        sound &= eigen.diagonalize(b, d, work, wanted(job, 3))
+        sound &= eigen.diagonalize(b, d, work, wanted(job, 5))
         offset = 2 * log_sum(full(a, 0), gain)
         for i in range(n):
             s = d[i]
             excess = where(close, s, abs(s) + s * s / (1 + sqrt(1 + s * s)))  # for asinh|s|
             d[i] = copysign(log_sum(full(a, 1), excess), s) + offset
-        store(job, 2, first, d)
-        store(job, 3, first, b)
+        store(job, 4, first, d)
+        store(job, 5, first, b)
         first = finish(job, first, sound)
 
 
