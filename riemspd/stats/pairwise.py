@@ -132,8 +132,10 @@ def chart_cdist(
         if not len(close):
             return found.to(a.dtype)
         *lead, i, j = pairs[:, close]
-        exact = dist(gather(x, (*lead, i)), gather(other, (*lead, j)))
-        return found.to(a.dtype).index_put((close,), exact)
+        first, second = gather(x, (*lead, i)), gather(other, (*lead, j))
+        if not checks.maybe(first != second):  # copies, whose vectors may differ by rounding
+            return found.to(a.dtype).index_fill(0, close, 0)
+        return found.to(a.dtype).index_put((close,), dist(first, second))
 
     table = left.new_empty(shape, dtype=a.dtype)
     strip = max(1, STRIP_PAIRS // max(1, width * math.prod(batch)))
