@@ -51,7 +51,7 @@ def test_a_prediction_reads_once(example):
     assert counts.reads == 1
 
 
-@each(MODELS)
+@each(MODELS, quick=["GraphCSPNet", "MAtt", "SPDNetAE"])
 @pytest.mark.parametrize("steps_before", [0, 1])
 def test_a_failed_deferred_step_changes_nothing(example, steps_before):
     x = example.data()
@@ -68,7 +68,7 @@ def test_a_failed_deferred_step_changes_nothing(example, steps_before):
     assert step(model, optimizer, x, *domains).isfinite().all()
 
 
-@each(MODELS)
+@each(MODELS, quick=["Green", "SPDNetAE", "TSMNet"])
 def test_a_step_mixes_no_devices_and_makes_no_float64_on_mps(example):
     shape = example.data().shape
     with fake_device(like_mps=True) as device:
