@@ -15,6 +15,9 @@ from riemspd.nn.inputs import as_mask, check_range, check_sizes
 from riemspd.nn.module import ManifoldModule
 from riemspd.signal.series import plainly_finite
 
+_FEW_ENTRIES = 2**19
+_ONE_THREAD = 2**18  # NumPy wakes threads of its own for a product of more terms
+
 
 @dataclass
 class _Gaussian(linalg.Operation):
@@ -34,27 +37,33 @@ class _Gaussian(linalg.Operation):
                 "The tokens have a NaN or infinite value in {}. If it is padding, pass a mask.",
             )
         mean = total / count
-        # Centring the sums loses no more than adding βμμᵀ does.
-        covariance = torch.addcmul(linalg.matmul(x.mT, x), total.mT, mean, value=-1).div_(freedom)
+        centered = x - mean
+        # Against the uncentred tokens, whose padding is zero.
+        covariance = _thin_product(centered.mT, x).div_(freedom)
         linalg.diagonal(covariance).add_(self.eps)
         row = F.pad(mean, (0, 1), value=self.alpha / self.beta)
-        return torch.addcmul(F.pad(covariance, (0, 1, 0, 1)), row.mT, row, value=self.beta), (
-            x,
-            row,
-        )
+        gaussian = torch.addcmul(F.pad(covariance, (0, 1, 0, 1)), row.mT, row, value=self.beta)
+        return gaussian, (centered, row)
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
-        *inputs, x, row = saved
+        *inputs, centered, row = saved
         count, freedom = _counts(*inputs)
-        twice = (grad + grad.mT)[..., :-1]
-        slope = twice[..., :-1, :] / freedom
-        to_mean = twice.mul_(self.beta / count).sub_(F.pad(slope, (0, 0, 0, 1)))
-        shift = to_mean.mul_(row.mT).sum(-2, keepdim=True)
+        twice, dtype = (grad + grad.mT)[..., :-1], inputs[0].dtype
+        shift = _thin_product(row, twice).mul_(self.beta / count)
         # With few tokens, the slope is about 1/ε across them, and this product cancels it.
-        return linalg.matmul(x, slope).add_(shift).to(inputs[0].dtype), *[None] * len(inputs[1:])
+        to_tokens = _thin_product(centered, twice[..., :-1, :] / freedom).to(dtype)
+        return to_tokens.add_(shift.to(dtype)), *[None] * len(inputs[1:])
 
     def reference(self, *inputs: Tensor) -> Tensor:
         return self.forward(False, *inputs)[0]
+
+
+def _thin_product(a: Tensor, b: Tensor) -> Tensor:
+    """AB. At RHOP's sizes NumPy's float64 product on one thread beats torch's on two."""
+    on_host = checks.can_look(a) and not linalg.differentiable(a, b)
+    if on_host and a.numel() <= _FEW_ENTRIES and a.shape[-2] * b.shape[-2:].numel() < _ONE_THREAD:
+        return torch.from_numpy(a.numpy() @ b.numpy())
+    return linalg.matmul(a, b)
 
 
 def _refuse_sequences(failed: Tensor, message: str) -> None:
