@@ -45,3 +45,10 @@ def log_slopes(a: Tensor, b: Tensor) -> Tensor:
     # Both parts see the same rounded ratio, so its error cancels (Kahan's device).
     ratio = a / b
     return ratio.log().div_(ratio.sub_(1)).nan_to_num_(nan=1.0).div_(b)
+
+
+def center(x: Tensor) -> Tensor:
+    """Remove each channel's mean. A flat channel becomes exactly zero, whatever its offset."""
+    # The mean of raw samples would be rounded at the size of the offset, not of the signal.
+    x = x - x[..., :1].detach()
+    return x.sub_(x.mean(-1, keepdim=True))

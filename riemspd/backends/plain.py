@@ -6,6 +6,7 @@ from torch import Tensor
 from riemspd import _torch, checks
 from riemspd.backends.entries import (
     add_identity,
+    center,
     diagonal,
     identity_like,
     is_symmetric,
@@ -138,3 +139,8 @@ def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
     terms = product(u.mH, v) * (g[..., None, :] - f[..., :, None])
     size = magnitude(terms).clamp(min=torch.finfo(terms.dtype).tiny)
     return size * torch.linalg.matrix_norm(terms / size, keepdim=True)
+
+
+def scatter(x: Tensor) -> tuple[Tensor, Tensor]:
+    centered = center(x)
+    return x.mean(-1, keepdim=True), sym(product(centered, centered.mT))

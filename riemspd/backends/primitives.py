@@ -95,3 +95,8 @@ def log_differential(values: Tensor, vectors: Tensor, x: Tensor) -> Tensor:
 @primitive
 def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
     """‖V diag(g) Vᴴ - U diag(f) Uᴴ‖ for unitary U and V and real f and g, shaped (..., 1, 1)."""
+
+
+@primitive
+def scatter(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The means m of real signals, (..., C, 1), and (X - m)(X - m)ᵀ, which is 0 for a flat one."""

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from riemspd import checks, linalg
+from riemspd.backends import primitives
 from riemspd.signal.series import as_signals, center, check_finite, in_chunks, takes_unequal_lengths
 
-_MANY_SAMPLES = 2**16  # from here on, a centred copy costs more than finding that none is needed
-_PROBES = 8  # samples a channel from which its spread is judged
+_FAR = 4  # spreads from zero: so large a mean would cancel a digit of the gradient
 
 
 @dataclass
@@ -20,20 +20,14 @@ class _Scatter(linalg.Operation):
     with_means: bool
 
     def forward(self, keep: bool, *inputs: Tensor) -> tuple[Tensor, tuple]:
-        (x,) = inputs
-        means = _small_means(x)
-        if means is None:
-            near, rest = center(x), x.new_zeros(*x.shape[:-1], 1)
-            total = linalg.gram(near)
-        else:
-            near, rest = x, means
-            total = linalg.gram(x).sub_(means * means.mT, alpha=x.shape[-1])
-        if self.with_means:
-            total = _below(x.mean(-1, keepdim=True) if means is None else means, total)
-        return total, (near, rest) if keep else ()
+        means, total = primitives.scatter(inputs[0])
+        kept = (means, linalg.diagonal(total).clone()) if keep else ()
+        return _below(means, total) if self.with_means else total, kept
 
     def pullback(self, grad: Tensor, needs: Sequence[bool], *saved: Tensor) -> linalg.Gradients:
-        _, near, rest = saved
+        near, rest, energies = saved
+        if checks.maybe(rest[..., 0].square() * (near.shape[-1] / _FAR**2) > energies):
+            near, rest = center(near), torch.zeros_like(rest)
         to_total = grad[..., 1:, :] if self.with_means else grad
         twice = to_total + to_total.mT
         shift = (twice * rest).sum(-2, keepdim=True).neg_()
@@ -46,16 +40,6 @@ class _Scatter(linalg.Operation):
     def reference(self, *inputs: Tensor) -> Tensor:
         total = linalg.gram(center(inputs[0]))
         return _below(inputs[0].mean(-1, keepdim=True), total) if self.with_means else total
-
-
-def _small_means(x: Tensor) -> Tensor | None:
-    """The channels' means, if a look shows them too small to cancel a digit of XXᵀ."""
-    if not checks.can_look(x) or x.numel() < _MANY_SAMPLES:
-        return None
-    means = x.mean(-1, keepdim=True)
-    probe = x[..., :: max(x.shape[-1] // _PROBES, 1)]
-    spread = (probe - means).abs_().mean(-1, keepdim=True)
-    return None if checks.maybe(~(means.abs() <= spread)) else means
 
 
 def _below(means: Tensor, total: Tensor) -> Tensor:

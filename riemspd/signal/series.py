@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from riemspd import checks, linalg
+from riemspd.backends.entries import center as center
 
 # Temporaries of this many numbers stay in the cache, and the allocator reuses their pages.
 CHUNK = 2**20
@@ -130,13 +131,6 @@ def refuse_flat(size: Tensor) -> None:
     flat = size <= 0
     message = "x has a trial in which every channel is flat. Drop it."
     checks.refuse(flat, message, lambda: FlatError(linalg.first_index(flat)))
-
-
-def center(x: Tensor) -> Tensor:
-    """Remove each channel's mean. A flat channel becomes exactly zero, whatever its offset."""
-    # The mean of raw samples would be rounded at the size of the offset, not of the signal.
-    x = x - x[..., :1].detach()
-    return x.sub_(x.mean(-1, keepdim=True))
 
 
 def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, growth: float = 1) -> Tensor:

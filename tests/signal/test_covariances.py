@@ -4,7 +4,7 @@ import torch
 from sklearn import covariance as sklearn_covariance
 from torch.testing import assert_close
 
-from riemspd import signal
+from riemspd import linalg, signal
 from riemspd.signal import series
 from riemspd.signal.covariances import scatter
 from tests.layers_support import assert_near
@@ -121,12 +121,32 @@ def test_complex_covariances():
 
 @pytest.mark.parametrize("offset", [0, 0.3, 1e4])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_large_batches_and_their_gradients_do_not_mind_an_offset(offset, transposed):
-    x = torch.randn(40, 500, 4).mT if transposed else torch.randn(40, 4, 500)
+@pytest.mark.parametrize("backend", ["torch", "cpu"])
+def test_large_batches_and_their_gradients_do_not_mind_an_offset(offset, transposed, backend):
+    x = torch.randn(40, 1100, 4).mT if transposed else torch.randn(40, 4, 1100)
+    x += torch.linspace(-1, 1, 1100)
     x, weights = (x + offset).requires_grad_(), torch.randn(40, 5, 4)
-    found = scatter(x, with_means=True)
+    with linalg.use_backend(backend):
+        found = scatter(x, with_means=True)
     means = x.double().mean(-1, keepdim=True)
     expected = torch.cat([means.mT, (x - means) @ (x - means).mT], -2).float()
     assert_near(found[:, 1:], expected[:, 1:], 2e-6)
-    assert_near(found[:, 0], expected[:, 0], 2e-6)
+    assert_close(found[:, 0], expected[:, 0], rtol=0, atol=2e-7 * x.abs().max().item())
     assert_near(*(torch.autograd.grad(y, x, weights)[0] for y in (found, expected)), 2e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_kernel_takes_any_view_keeps_flat_channels_zero_and_names_a_bad_sample(dtype):
+    x = 1e-13 * torch.randn(6, 3, 7, 700, dtype=dtype)
+    x[..., 2, :] = 3e-7
+    for view in (x, x[0, 0], x[::2, 1:, :5, 3:600:2], x[:1].expand(4, -1, -1, -1), x[..., :2]):
+        with linalg.use_backend("torch"):
+            expected = signal.covariance(view)
+        with linalg.use_backend("cpu"):
+            found = signal.covariance(view)
+        assert_near(found, expected, 100 * torch.finfo(dtype).eps)
+        assert not found[..., 2, :].any() and torch.equal(found, found.mT)
+    for bad in (torch.nan, torch.inf):
+        x[3, 1, 4, 650] = bad
+        with pytest.raises(ValueError, match="trial 3, channel 4"), linalg.use_backend("cpu"):
+            signal.covariance(x)

@@ -20,6 +20,8 @@ _MAX_SIZE = {"product": 24, "compose": 256, "orthonormalize": 128} | dict.fromke
     ("congruence", "congruence_pullback", "weigh", "log_differential", "separation"), 128
 )
 
+_MANY_SAMPLES, _MAX_CHANNELS = 2**16, 128  # for scatter
+
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 # The places of the operands that are vectors, and of all that are real beside complex ones.
@@ -30,7 +32,7 @@ _REAL = _VECTORS | {"below": (1,), "weigh": (2,)}
 def accepts(primitive: str, *tensors: Tensor) -> bool:
     real = _REAL.get(primitive, ())
     dtype = tensors[0 in real].dtype
-    if dtype not in _DTYPES:
+    if dtype not in _DTYPES or (primitive == "scatter" and dtype.is_complex):
         return False
     for i, x in enumerate(tensors):
         expected = dtype.to_real() if i in real else dtype
@@ -45,6 +47,11 @@ def prefers(primitive: str, *tensors: Tensor) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _worthwhile(primitive: str, *shapes: tuple[int, ...]) -> bool:
+    if primitive == "scatter":
+        *_, channels, samples = shapes[0]
+        return math.prod(shapes[0]) >= _MANY_SAMPLES and channels <= min(
+            samples // 2, _MAX_CHANNELS
+        )
     shapes = tuple(s for i, s in enumerate(shapes) if i not in _VECTORS.get(primitive, ()))
     count = math.prod(np.broadcast_shapes(*(shape[:-2] for shape in shapes)))
     size = max(side for shape in shapes for side in shape[-2:])
@@ -141,3 +148,9 @@ def log_differential(values: Tensor, vectors: Tensor, x: Tensor) -> Tensor:
 def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
     inputs = u, f.unsqueeze(-2), v, g.unsqueeze(-2)
     return launch("separation", inputs, ((1,),), status=False)[0].unsqueeze(-1)
+
+
+def scatter(x: Tensor) -> tuple[Tensor, Tensor]:
+    from riemspd.backends.cpu.signals import scatter  # imports numba
+
+    return scatter.scatter(x)

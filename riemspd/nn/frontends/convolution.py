@@ -226,7 +226,7 @@ class WindowedConvCov(ManifoldModule):
         """The first batch norm's gain; the variances it needs follow from the covariance of x."""
         variance = self.spatial_norm.moments.variance
         if self.training:
-            covariances = average(linalg.gram(x), x.shape[-1])
+            covariances = average(scatter(x), x.shape[-1])
             within = torch.linalg.vecdot(covariances @ self.spatial.mT, self.spatial.mT, dim=-2)
             _, variance = self.spatial_norm.moments(torch.zeros_like(within), within)
         return self.spatial_norm.gain(variance)
