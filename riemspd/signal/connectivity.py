@@ -98,9 +98,8 @@ def cross_spectrum(
     ]
 
     def run(chunk: Tensor) -> Tensor:
-        # The transform refuses an empty batch.
-        transform = torch.fft.rfft if chunk.numel() else torch.Tensor.cfloat
-        spectra = transform(center(chunk) * taper)
+        tapered = center(chunk) * taper
+        spectra = torch.fft.rfft(tapered) if chunk.numel() else tapered + 0j  # rfft needs a trial
         parts = (spectra[..., within] * roots for within, roots in bins)
         return torch.stack([linalg.gram(part) for part in parts], -3)
 
