@@ -229,7 +229,8 @@ class Model(ManifoldModule):
 
     @checks.checked
     def forward(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
-        return self.head(self.prepare(x), domains)
+        z = self.prepare(x)  # a subclass's own head may take nothing else
+        return self.head(z) if domains is None else self.head(z, domains)
 
     def _start_filters(self, lag: int) -> None:
         """Make any learned filters give the channels, and then copies of them ``lag`` apart."""

@@ -115,7 +115,8 @@ class TSMNet(Model):
         return self.reeig(shrink(matrices, self.shrinkage))
 
     def _start_filters(self, lag: int) -> None:
-        self.cov.temporal.copy_(delays(*self.cov.temporal.shape, lag))
+        count, taps = self.cov.temporal.shape
+        self.cov.temporal.copy_(delays(count, taps, lag))
         self.cov.spatial.copy_(copies(*self.cov.spatial.shape))
 
     def _embed_domains(self, z: Tensor, domains: linalg.TensorLike | None) -> Tensor:
