@@ -46,7 +46,9 @@ class Manifold(Points):
 
     def _operate(self, name: str, **arguments: TensorLike | None) -> Tensor:
         found = self._shortcut(name, *arguments.values())
-        return self._call(getattr(self.metric, name), **arguments) if found is None else found
+        if found is not None:
+            return found
+        return self._call(getattr(self.metric, name), True, 0, **arguments)
 
     def dist(self, x: TensorLike, y: TensorLike, *, keepdim: bool = False) -> Tensor:
         """The length of the geodesic from x to y, ``(...)``. Its gradient at x = y is 0."""

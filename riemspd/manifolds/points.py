@@ -91,17 +91,17 @@ class Points(geoopt.Manifold):
         with checks.explaining(lambda error: self._blame(given, error)):
             ready: list[Tensor | None] = []
             for name in arguments:
-                x = given.get(name)
-                if x is not None and name not in TANGENTS:
-                    x = self._point(x, name) if strict else linalg.factored(x, name)
-                elif x is not None and strict:
-                    self._check_tangent(given["x"], x, name)
-                ready.append(x)
+                value = given.get(name)
+                if value is not None and name not in TANGENTS:
+                    value = self._point(value, name) if strict else linalg.factored(value, name)
+                elif value is not None and strict:
+                    self._check_tangent(given["x"], value, name)
+                ready.append(value)
             return function(*ready)
 
     def check(self, x: TensorLike, name: str = "x") -> Tensor:
         """x as a tensor if it holds points, and else an error that says how to make it so."""
-        return self._call(lambda point: point, **{name: x})
+        return self._call(lambda point: point, True, 0, **{name: x})
 
     def at(self, x: TensorLike) -> Tensor:
         """A checked copy of the points x that keeps its decompositions from one call to the next.
@@ -128,7 +128,7 @@ class Points(geoopt.Manifold):
         """The length of ``to_vector`` for points of this dtype and shape, or n for ``(n, n)``."""
         shape = (size, size) if isinstance(size, int) else tuple(size)
         self._assert_check_shape(shape, "size")
-        return self.metric.dimension(*shape[-2:], dtype is not None and dtype.is_complex)
+        return self.metric.dimension(shape[-2], shape[-1], dtype is not None and dtype.is_complex)
 
     def origin_like(self, x: Tensor) -> Tensor:
         """One origin, with the size, dtype and device of the points x."""

@@ -42,16 +42,13 @@ class SPD(Definite):
     remedy = "is not symmetric and positive definite. Apply projx or riemspd.nn.Shrinkage to it."
 
     def __init__(self, metric: "str | Metric | Manifold" = "AIRM", power: float = 0.5) -> None:
-        if isinstance(metric, SPD):
-            metric = metric.metric
-        elif isinstance(metric, str):
-            metric = _named(metric, power)
-        # One for correlation matrices has fewer dimensions than the cone.
-        if not (isinstance(metric, Metric) and metric.dimension(2, 2, False) == 3):
+        found = metric.metric if isinstance(metric, SPD) else metric
+        found = _named(found, power) if isinstance(found, str) else found
+        if isinstance(found, Manifold) or not _fills_the_cone(found):
             raise TypeError(
                 f"metric must be a name or an instance of Metric for SPD matrices, got {metric!r}."
             )
-        super().__init__(metric)
+        super().__init__(found)
 
     def extra_repr(self) -> str:
         return repr(self.metric)
@@ -115,6 +112,11 @@ def _refuse_asymmetric(x: Tensor, u: Tensor, *, name: str) -> tuple[()]:
         failed = failed & primitives.faulty(u + 2**14 * torch.finfo(x.dtype).eps * linalg.sym(x))
         linalg.refuse_matrices(u, failed, name=name)
     return ()
+
+
+def _fills_the_cone(metric: Metric) -> bool:
+    """One for correlation matrices has fewer dimensions, and one for all matrices more."""
+    return isinstance(metric, Metric) and metric.dimension(2, 2, False) == 3
 
 
 def _named(name: str, power: float) -> Metric:
