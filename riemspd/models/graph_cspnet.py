@@ -118,7 +118,7 @@ class GraphCSPNet(SegmentedModel):
 
         n = self.dims[-1]
         self.bimaps = nn.BiMapStack(
-            self.dims, self.n_nodes, rectify_last=False, device=device, dtype=dtype
+            self.dims, self.n_nodes, rectify_last=False, relative=False, device=device, dtype=dtype
         )
         self.norm = nn.SPDBatchNorm(n, metric, variance=False, n_iter=1, device=device, dtype=dtype)
         self.logarithm = nn.LogEig(upper=False, floor=1e-4)

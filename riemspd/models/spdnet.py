@@ -59,7 +59,12 @@ class SPDNet(Model):
         dims = (n_chans, *as_sizes(n_chans if subspacedim is None else subspacedim, "subspacedim"))
         self.cov = nn.CovLayer(cov_method) if input_type == "raw" else None
         self.bimaps = nn.BiMapStack(
-            dims, threshold=threshold, rectify_last=False, device=device, dtype=dtype
+            dims,
+            threshold=threshold,
+            rectify_last=False,
+            relative=False,
+            device=device,
+            dtype=dtype,
         )
         self.tangent = nn.TangentSpace(dims[-1], metric, floor=threshold, upper=upper, dtype=dtype)
         self.classifier = classifier(self.tangent.out_features, None, n_outputs, device, dtype)

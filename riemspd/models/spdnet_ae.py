@@ -85,7 +85,9 @@ class SPDNetAE(Model):
             self.cov_frontend.extend(
                 [_ScaledCov(cov_method, self.scale), nn.TraceNorm(), shrinkage]
             )
-        self.encoder = nn.BiMapStack(dims, threshold=threshold, device=device, dtype=dtype)
+        self.encoder = nn.BiMapStack(
+            dims, threshold=threshold, relative=False, device=device, dtype=dtype
+        )
         self.decoder = torch.nn.Sequential()
         for n, m in itertools.pairwise(dims[::-1]):
             self.decoder.append(nn.TransposedBiMap(n, m, eps, offset, device, dtype))

@@ -77,7 +77,9 @@ class TensorCSPNet(SegmentedModel):
             )
         n_nodes, n = n_patches * n_freqs, outputs[-1]
         self.cov = nn.SegmentCov(n_chans, [n_patches] * n_freqs)
-        self.bimaps = nn.BiMapStack((n_chans, *outputs), n_nodes, device=device, dtype=dtype)
+        self.bimaps = nn.BiMapStack(
+            (n_chans, *outputs), n_nodes, relative=False, device=device, dtype=dtype
+        )
         self.norm = nn.SPDBatchNorm(
             n, metric, momentum, variance=False, n_iter=1, device=device, dtype=dtype
         )

@@ -101,3 +101,10 @@ def test_logits_do_not_depend_on_how_loud_a_stray_channel_is(example):
         model = example._replace(sample=lambda x=x: x).build()
         logits.append(model(x, *example.extra))
     assert_near(*logits, 1e-3)
+
+
+def test_a_stack_does_not_erase_covariances_in_volts():
+    x = 1e-12 * random_spd(4)
+    with pytest.raises(ValueError, match="relative=True"):
+        nn.BiMapStack((3, 2))(x)
+    assert nn.BiMapStack((3, 2), relative=True)(x).abs().max() < 1e-11

@@ -101,7 +101,8 @@ class BiMapStack(ManifoldModule):
         dims: the input's size, then the size after each BiMap.
         depthwise: as for :class:`BiMap`.
         threshold: the floor of every ReEig.
-        relative: as for both layers. Relative floors and padding are applied layer by layer.
+        relative: as for both layers. Relative floors and padding are applied layer by layer. None
+            is as false, but input that the floor would erase, such as volts, is an error.
         rectify_last: whether the last BiMap is followed by a ReEig too.
 
     >>> BiMapStack((4, 6, 2))(torch.ones(5, 4, 4)).shape
@@ -113,7 +114,7 @@ class BiMapStack(ManifoldModule):
         dims: Sequence[int],
         depthwise: int = 1,
         threshold: float = 1e-4,
-        relative: bool = False,
+        relative: bool | None = None,
         rectify_last: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
@@ -122,18 +123,25 @@ class BiMapStack(ManifoldModule):
         self.dims = as_sizes(dims, "dims")
         if len(self.dims) < 2:
             raise ValueError(f"dims must hold the input's size and at least one more, got {dims}.")
-        self.rectify_last = rectify_last
+        self.rectify_last, self.checks_unit = rectify_last, relative is None
         self.bimaps = nn.ModuleList(
-            BiMap(n, m, depthwise, relative, device, dtype)
+            BiMap(n, m, depthwise, bool(relative), device, dtype)
             for n, m in itertools.pairwise(self.dims)
         )
-        self.reeig = ReEig(threshold, relative)
+        self.reeig = ReEig(threshold, bool(relative))
 
     @checks.checked
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         bimaps: list[BiMap] = list(self.bimaps)  # type: ignore[arg-type]
         first, *rest = bimaps
+        if self.checks_unit and (x := first.checked(x)).numel():
+            checks.refuse(
+                linalg.mean_eigenvalue(x.detach()).amax() * first.in_features
+                < self.reeig.threshold,
+                "Every eigenvalue of x is below the absolute floor, as for signals in volts. Pass "
+                "relative=True, or put nn.Scale before the covariance.",
+            )
         if self.reeig.relative or self.reeig.threshold > 1 or not (rest or self.rectify_last):
             for bimap in bimaps[:-1]:
                 x = self.reeig(bimap(x))
