@@ -103,7 +103,7 @@ def test_a_users_metric_passes():
 )
 def test_a_broken_metric_is_caught(broken, law):
     with pytest.raises(LawViolation, match=f"^{law}: .* is off by .* rounding explains"):
-        check_law(law, broken(), settings=UNSHRUNK)
+        check_law(law, broken(), settings=settings(UNSHRUNK, max_examples=100))  # the default
 
 
 def test_one_call_lists_the_broken_laws_and_no_others():
@@ -123,7 +123,7 @@ def test_an_error_in_the_metric_names_the_law():
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match="one of distance_axioms.*got 'variance'"):
-        check_law("variance", Stiefel())
+    with pytest.raises(ValueError, match="one of distance_axioms.*got 'translate'"):
+        check_law("translate", Stiefel())
     with pytest.raises(TypeError, match="instance of Metric"):
         check_laws(HalfLog)

@@ -3,8 +3,14 @@ import torch
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
-from riemspd.manifolds import SPD, Stiefel
-from riemspd.testing import batch_shapes, spd_matrices, stiefel_points, tangent_vectors
+from riemspd import SPD, Correlation, Grassmann, Stiefel
+from riemspd.testing import (
+    batch_shapes,
+    manifold_points,
+    spd_matrices,
+    stiefel_points,
+    tangent_vectors,
+)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -49,3 +55,17 @@ def test_spd_tangents_are_in_proportion_to_their_point(x, data):
     u = data.draw(tangent_vectors(SPD(), x, max_length=0.5))
     assert torch.equal(u, u.mT)
     assert torch.linalg.eigvals(torch.linalg.solve(x, u)).abs().max() < 0.5 + 1e-6
+
+
+@pytest.mark.parametrize(
+    "M, dtype",
+    [(M, torch.float32) for M in (SPD(), Correlation(), Grassmann(), Stiefel())]
+    + [(M, torch.complex128) for M in (SPD(), Grassmann(), Stiefel())],
+    ids=str,
+)
+@given(st.data())
+def test_each_manifold_accepts_its_points_and_vectors(M, dtype, data):
+    x = data.draw(manifold_points(M, batch=(2,), dtype=dtype))
+    u = data.draw(tangent_vectors(M, x))
+    assert x.dtype == u.dtype == dtype
+    M.assert_check_vector_on_tangent(x, u)
