@@ -107,7 +107,7 @@ class Orthonormal(Manifold):
         return self.metric.retr(x, u) if _ready(x, u) else super().retr(x, u)
 
     def retr_transp(self, x: Any, u: Any, v: Any) -> tuple[Tensor, Tensor]:
-        return (self.metric if _ready(x, u, v) else super()).retr_transp(x, u, v)
+        return self.metric.retr_transp(x, u, v) if _ready(x, u, v) else super().retr_transp(x, u, v)
 
     def _off_manifold(self, x: Tensor, tolerance: float) -> Tensor:
         error = linalg.add_identity(plain.product(x.mH, x), -1.0)

@@ -1,5 +1,7 @@
 """The manifold of correlation matrices of full rank, which is called the elliptope."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -13,7 +15,7 @@ from riemspd.manifolds.definite import Definite
 from riemspd.manifolds.metric import Metric
 from riemspd.manifolds.points import TOLERANCE, Verdict
 
-METRICS = {"OLM": OLM, "LSM": LSM, "ECM": ECM}
+METRICS: dict[str, Callable[[], Metric]] = {"OLM": OLM, "LSM": LSM, "ECM": ECM}
 
 
 class Correlation(Definite):
