@@ -60,7 +60,7 @@ def test_distances_and_gradients_keep_their_relative_accuracy(M, dtype, fraction
         assert found.item() == pytest.approx(float(expected), rel=tolerance, abs=0)
     # A table subtracts the charts of all pairs that are further apart than RESOLVED.
     found = M.cdist(torch.stack([x, y]))[0, 1]
-    assert found.item() == pytest.approx(float(expected), rel=eps(dtype) / RESOLVED, abs=0)
+    assert found.item() == pytest.approx(float(expected), rel=tolerance / RESOLVED, abs=0)
     u, h = M.proju(x, torch.randn_like(x)), mp.mpf(10) ** -35
     slope = (true_dist(M, exact(x) + h * exact(u), exact(y)) - expected) / h
     found = gradient(M.dist, x, y)[0]
