@@ -79,7 +79,7 @@ def test_compiles_whole(M):
 
     def spread(x):
         # Tracing a mean of Stiefel points would go through every step of every search.
-        return M.dist2(x[0] if M == Stiefel() else M.mean(x), x).sum()
+        return M.dist2(x[0] if isinstance(M, Stiefel) else M.mean(x), x).sum()
 
     found = torch.compile(spread, fullgraph=True, backend="aot_eager")(x)
     assert_close(torch.autograd.grad(found, x), torch.autograd.grad(spread(x), x))
