@@ -25,7 +25,7 @@ def recording(kind, y=Y, size=1.0, seed=0):
     if kind == "power":
         sources[:, 0] *= np.exp(0.4 * y)
     elif kind == "late power":
-        sources[:, 0, 100:] *= np.exp(0.7 * y)
+        sources[:, 0, 100:] *= np.exp(0.4 * y)
     elif kind == "flicker":
         sources[:, 0] += np.where(y > 0, wave(rng, 14, len(y)), wave(rng, 15, len(y)))
     elif kind == "evoked":
@@ -42,7 +42,7 @@ def fit(X, y=Y, band=None, **options):
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
-        ("late power", ["late", "sources"]),
+        ("late power", ["late", "all times"]),
         ("flicker", ["spectr"]),
         ("evoked", ["evoked", "waveform"]),
     ],

@@ -65,4 +65,5 @@ def mean_and_error(terms: NDArray, weights: NDArray, groups: list[NDArray]) -> t
     deviations = (terms - mean) * weights / weights.sum()
     between = sum(deviations[rows].sum() ** 2 for rows in groups)
     between *= len(groups) / max(len(groups) - 1, 1)
-    return float(mean), float(max(2 * deviations @ deviations, between) ** 0.5)
+    within = deviations @ deviations + len(terms) ** -2  # a few hits in a row prove little
+    return float(mean), float(max(2 * within, between) ** 0.5)
