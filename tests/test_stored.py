@@ -1,18 +1,20 @@
-"""States saved by earlier versions still load, and predict and train as they did."""
+"""Files saved by earlier versions still load, and predict and train as they did."""
 
-from pathlib import Path
-
+import numpy as np
 import pytest
 import torch
 
+import riemspd
 from tests.habits_support import MODELS, manifolds
 from tests.layers_support import assert_near
-from tests.stored.regenerate import OPTIMIZERS, step
+from tests.storage_support import ESTIMATORS, answers
+from tests.stored.regenerate import FOLDER, OPTIMIZERS, step
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_stored_state_gives_its_logits(name):
-    stored = torch.load(Path(__file__).parent / "stored" / f"{name}.pt")
+@pytest.mark.parametrize("folder", [FOLDER.parent, FOLDER], ids=["0.1.0", FOLDER.name])
+def test_a_stored_state_gives_its_logits(name, folder):
+    stored = torch.load(folder / f"{name}.pt")
     example, model = MODELS[name], MODELS[name].new()
     model.load_state_dict(stored["state"])
     assert_near(model.eval()(*stored["inputs"]), stored["logits"], 1e-4)
@@ -21,3 +23,18 @@ def test_a_stored_state_gives_its_logits(name):
         optimizer.load_state_dict(stored["optimizers"][key])
         assert_near(step(model, optimizer, stored["inputs"]), stored["later"][key], 1e-3)
     assert manifolds(example.train(model)) == manifolds(example.new())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_model_gives_its_logits(name):
+    stored = riemspd.load(FOLDER / f"{name}.riemspd")
+    assert_near(stored["model"](*stored["inputs"]), stored["logits"], 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_saved_estimator_gives_its_answers(name):
+    stored = riemspd.load(FOLDER / f"{name}.riemspd")
+    found = answers(stored["estimator"], *stored["questions"])
+    for method, expected in stored["answers"].items():
+        np.testing.assert_allclose(found[method], expected, atol=1e-4 * np.abs(expected).max())

@@ -1,6 +1,8 @@
-"""Store a small trained state of each model: ``python -m tests.stored.regenerate [MODEL ...]``.
+"""Store small trained models and estimators: ``python -m tests.stored.regenerate [NAME ...]``.
 
-What users have saved must open in every later version. Run this for a new model, and never to
+The states beside this file are those of release 0.1.0. A later format has a folder of its own.
+
+What users have saved must open in every later version. Run this for a new name, and never to
 make a failing test pass once the stored file has been part of a release.
 """
 
@@ -11,9 +13,12 @@ from pathlib import Path
 
 import torch
 
+import riemspd
 from riemspd.optim import RiemannianAdam, RiemannianSGD
 from tests.habits_support import MODELS
+from tests.storage_support import ESTIMATORS, answers, fitted, questions
 
+FOLDER = Path(__file__).with_name("format_1")
 OPTIMIZERS = {"adam": RiemannianAdam, "sgd": partial(RiemannianSGD, momentum=0.9)}
 
 
@@ -25,7 +30,7 @@ def step(model, optimizer, inputs):
     return model(*inputs).detach()
 
 
-def store(name):
+def store_model(name):
     example = MODELS[name]
     model = example.build()
     optimizers = {key: make(model.parameters(), lr=0.01) for key, make in OPTIMIZERS.items()}
@@ -40,10 +45,20 @@ def store(name):
             "logits": model.eval()(*inputs).detach(),
         }
     )
+    saved = {key: stored[key] for key in ("inputs", "logits")}
+    riemspd.save({"model": model, **saved}, FOLDER / f"{name}.riemspd")
     stored["later"] = {key: step(model, optimizer, inputs) for key, optimizer in optimizers.items()}
-    torch.save(stored, Path(__file__).with_name(f"{name}.pt"))
+    torch.save(stored, FOLDER / f"{name}.pt")
+
+
+def store_estimator(name):
+    estimator, asked = fitted(name), questions(name)
+    stored = {"estimator": estimator, "questions": asked}
+    stored["answers"] = answers(deepcopy(estimator), *asked)
+    riemspd.save(stored, FOLDER / f"{name}.riemspd")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or MODELS:
-        store(name)
+    FOLDER.mkdir(exist_ok=True)
+    for name in sys.argv[1:] or [*MODELS, *ESTIMATORS]:
+        (store_model if name in MODELS else store_estimator)(name)
