@@ -257,8 +257,8 @@ class Manifold(Points):
         where a shift could leave the cone, it is a congruence that cannot.
 
         >>> from riemspd import SPD
-        >>> SPD().translate([[[2.0]], [[8.0]]], source=[[4.0]]).flatten().tolist()
-        [0.5, 2.0]
+        >>> SPD().translate([[[2.0]], [[8.0]]], source=[[4.0]]).flatten()
+        tensor([0.5000, 2.0000], dtype=torch.float64)
         """
         if not self.can_translate:
             raise ValueError(

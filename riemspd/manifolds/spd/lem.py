@@ -32,6 +32,16 @@ class LEM(SpectralMetric):
         logarithm = spectrum.scaled(1 / size).map(linalg.Log())
         return size[..., None] * logarithm.differential(linalg.Exp(), w)
 
+    def inner(self, x: Tensor, u: Tensor, v: Tensor | None) -> Tensor:
+        if linalg.differentiable(x):
+            return super().inner(x, u, v)
+        # A constant eigenbasis keeps inner products, so the frames need not be turned back.
+        _, values, vectors = linalg.decompose(x, positive=True)
+        slopes = linalg.Log().slopes(values[..., :, None], values[..., None, :])
+        a = slopes * linalg.congruence(vectors, u, check=False)
+        b = a if v is None else slopes * linalg.congruence(vectors, v, check=False)
+        return self._product(x, a, b)
+
     def adjoint(self, x: Tensor, g: Tensor) -> Tensor:
         return self.inverse_differential(x, g)
 
