@@ -159,7 +159,7 @@ def _secants(
 
         # A safe step that fails is a stall, and any other that sets no record a small part of one.
         stalled = torch.where(progress | bold, ~record / 16, 1.0) * (residual <= NOISE_LIMIT)
-        stalls = torch.where(residual < stalled_at / 100, 0, stalls) + stalled
+        stalls = torch.where(residual < stalled_at / 4, 0, stalls) + stalled
         stalled_at = torch.where(stalled > 0, best, stalled_at)
         # The last step is short, and what its rate leaves after it is negligible.
         converged = ~((residual > eps**1.5) | (residual * residual > small * previous))
