@@ -79,7 +79,6 @@ class Shrinkage(ManifoldModule):
     def reset_parameters(self) -> None:
         nn.init.constant_(self.logit, self.init_shrinkage)
 
-    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
         x = as_symmetric(x, self.n_chans)
         return shrink(x, self.logit.to(x.real.dtype).sigmoid())
@@ -115,7 +114,6 @@ class SPDDropout(ManifoldModule):
             raise ValueError(f"epsilon must be positive, got {epsilon!r}.")
         self.p, self.use_scaling, self.epsilon = p, use_scaling, epsilon
 
-    @checks.checked
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return linalg.as_tensor(x)
