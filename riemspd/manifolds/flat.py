@@ -128,10 +128,11 @@ class FlatMetric(Metric):
         return self.confine(self.or_origin(target, x), self.chart(x) - self.chart_of(source, x))
 
     def mean(self, x: Tensor, weights: Tensor, n_iter: int | None) -> Tensor:
-        return self.inverse(linalg.weighted_sum(self.chart(x), weights))
+        # Of centred points only rounding is left, which need not be symmetric.
+        return self.inverse(self.restrict(linalg.weighted_sum(self.chart(x), weights)))
 
     def median(self, x: Tensor, weights: Tensor) -> Tensor:
-        return self.inverse(geometric_median(Euclidean(), self.chart(x), weights))
+        return self.inverse(self.restrict(geometric_median(Euclidean(), self.chart(x), weights)))
 
     def cdist(self, x: Tensor, y: Tensor | None) -> Tensor:
         if linalg.transformed() or not checks.can_wait(x):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks.oracle import rotated, singular_covariances, spread
-from riemspd import SPD
+from riemspd import SPD, Correlation
 
 PEM_METHODS = {
     "dist": lambda M, x, y: M.dist(x, y),
@@ -70,3 +70,11 @@ def test_a_singular_matrix_in_float32_is_refused_beside_float64(metric):
         for singular in (x, x.numpy(), x.expand(9, -1, -1)):
             with pytest.raises(ValueError, match="^y.*rank 5 of 6"):
                 SPD(metric).dist(identity, singular)
+
+
+@pytest.mark.parametrize("centre", ["mean", "median"])
+@pytest.mark.parametrize("M", [SPD("LEM"), Correlation("OLM"), Correlation("LSM")], ids=str)
+def test_the_centre_of_recentred_points(M, centre):
+    x = M.random(33, 6, 6, dtype=torch.float32)
+    found = getattr(M, centre)(M.translate(x, getattr(M, centre)(x)))
+    torch.testing.assert_close(found, torch.eye(6), atol=1e-4, rtol=0)
