@@ -77,4 +77,4 @@ class MDM(DomainClassifier, RecenteringEstimator):
 
     def _patterns(self) -> Tensor:
         centers = self.frame_.held(self.covmeans_[:, None], torch.tensor(self.covmeans_))[:, 0]
-        return patterns_by_band(self.frame_.restored(centers, {}), torch.eye(len(centers)))
+        return patterns_by_band(self.frame_.covariances(centers), torch.eye(len(centers)))

@@ -21,6 +21,7 @@ from riemspd.estimators.targets import per_trial
 Groups = dict[Hashable, Tensor]
 
 MIN_TRIALS = 4  # a mean of fewer would take most of each trial with it
+_CONFOUNDED = 0.9  # a share of y's variance between domains that leaves next to nothing to decode
 _TRAINING = "training"  # the label of training trials that were given none
 
 
@@ -279,4 +280,15 @@ def _check_effect(groups: Groups, y: NDArray) -> None:
             f"{len(constant)} of the {len(groups)} domains, such as {constant[0]!r}, each hold one "
             "class or value of y, so recentring them would remove the effect. Leave domains out, "
             "or let them be sites or devices that hold every class."
+        )
+    if y.dtype.kind not in "biuf":
+        y = np.stack([y == label for label in dict.fromkeys(y.flat)], -1)
+    values = y.reshape(len(y), -1).astype(np.float64)
+    values = values[:, np.ptp(values, axis=0) > 0]
+    within = sum(len(rows) * values[rows.numpy()].var(0) for rows in groups.values())
+    if (between := 1 - within / (len(y) * values.var(0))).max(initial=0) > _CONFOUNDED:
+        raise ValueError(
+            f"{between.max():.0%} of the variance of y lies between the domains, so recentring "
+            "them would remove the effect. Leave domains out, or to decode the changes within "
+            "each, subtract its mean from y."
         )

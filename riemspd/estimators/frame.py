@@ -104,6 +104,15 @@ class Frame:
             x = self._uncentred(x, groups, self.statistics)
         return x if self._factors is None else x / torch.from_numpy(self._factors)
 
+    def covariances(self, x: Tensor) -> Tensor:
+        """Points of this frame as covariances between the sensors, for spatial patterns."""
+        if not self.manifold.has_unit:
+            raise ValueError(
+                f"Patterns need covariances: points of the {self.manifold} do not hold the power "
+                "of their sources. Fit on Covariances() under a metric of SPD."
+            )
+        return self.restored(x, {})
+
     def export(self, x: Tensor) -> NDArray:
         """Points of this frame as a fitted attribute: in their own units, unless recentred."""
         return (self.restored(x, {}) if self.statistics is None else in_double(x)).numpy()

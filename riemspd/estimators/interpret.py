@@ -70,8 +70,6 @@ def covarying_patterns(covariances: Tensor, outputs: Tensor) -> Tensor:
 
 def patterns_by_band(covariances: Tensor, outputs: Tensor) -> Tensor:
     """:func:`covarying_patterns` as ``(patterns, [bands,] C)``, zero outside each one's band."""
-    if covariances.shape[-1] != covariances.shape[-2]:
-        raise ValueError(f"Patterns need covariances, but points are {covariances.shape[-2:]}.")
     x = in_double(covariances).reshape(len(covariances), -1, *covariances.shape[-2:])
     amplitudes = linalg.diagonal(x).real.mean(0).sqrt()[..., None]
     gains = torch.where(amplitudes > 0, 1 / amplitudes, 0)

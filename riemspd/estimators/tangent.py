@@ -97,7 +97,7 @@ class TangentSpace(RecenteringEstimator):
         """The patterns of a function of the tangent vectors."""
         x = torch.tensor(self.sample_)
         outputs = torch.tensor(decode(self._features(x).numpy()))
-        return patterns_by_band(self.frame_.restored(x, {}), outputs)
+        return patterns_by_band(self.frame_.covariances(x), outputs)
 
 
 class Recenter(StackStep, RecenteringEstimator):

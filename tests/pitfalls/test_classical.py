@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from riemspd import SPD, estimators, models
+from riemspd import SPD, Correlation, estimators, models
 from riemspd.estimators import MDM, Covariances, FilterBank, SPDClassifier, TangentSpace
 from tests.estimators_support import as_epochs, problem
 
@@ -68,6 +68,24 @@ class TestEachEstimator:
         patients = np.where(DOMAINS == "s0", "control", "patient")
         with pytest.raises(ValueError, match="remove the effect"):
             clone(estimator).fit(COVARIANCES, patients, domains=DOMAINS)
+
+    def test_a_target_that_hardly_varies_within_domains(self, estimator):
+        age = 20 * (np.arange(72) // 24) + np.arange(72) % 2
+        with pytest.raises(ValueError, match="between the domains"):
+            clone(estimator).fit(COVARIANCES, age, domains=DOMAINS)
+
+    def test_one_stray_label_in_each_domain(self, estimator):
+        rows = np.arange(144)
+        labels = np.where((rows < 72) ^ (rows % 72 == 0), "control", "patient")
+        with pytest.raises(ValueError, match="between the domains"):
+            clone(estimator).fit(COVARIANCES[rows % 72], labels, domains=rows // 72)
+
+    def test_patterns_of_correlations(self, estimator):
+        manifold = Correlation()
+        step = clone(estimator).set_params(metric=manifold)
+        pipeline = make_pipeline(step, LogisticRegression()).fit(manifold.projx(COVARIANCES), y)
+        with pytest.raises(ValueError, match="Patterns need covariances"):
+            estimators.patterns(pipeline)
 
     def test_a_domain_in_another_type(self, estimator):
         fitted = clone(estimator).fit(COVARIANCES, y, domains=np.arange(72) // 24 + 1)
