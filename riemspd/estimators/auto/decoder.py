@@ -11,14 +11,7 @@ from tqdm.auto import tqdm
 from riemspd.estimators.auto import focused
 from riemspd.estimators.auto.folds import Folds, Held
 from riemspd.estimators.auto.ridge import PENALTIES, Ridge
-from riemspd.estimators.auto.scene import (
-    SPECTRUM,
-    STEADY,
-    TAPERS,
-    WHOLE,
-    Scene,
-    bands_of,
-)
+from riemspd.estimators.auto.scene import SPECTRUM, STEADY, TAPERS, WHOLE, Scene, bands_of
 from riemspd.estimators.auto.stack import Stack, stack
 from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View, Waveform
 

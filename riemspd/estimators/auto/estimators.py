@@ -97,8 +97,9 @@ class _Auto(DomainEstimator):
         targets, weights = x.new_tensor(problem.targets), x.new_tensor(problem.weights)
         readouts, stack = fit_views(views, scene, targets, weights, folds, self.verbose)
 
-        link, *terms = problem.calibrate(stack.nested)
-        estimate, scores = mean_and_error(*terms, blocks), view_scores(list(views), stack)
+        link, terms, term_weights = problem.calibrate(stack.nested)
+        estimate = mean_and_error(terms, term_weights, blocks)
+        scores = view_scores(list(views), stack)
         patterns = source_patterns(scene, x.new_tensor(stack.nested), scores)
 
         self.layout_, self.n_features_in_ = layout, layout.shape[0]

@@ -235,17 +235,17 @@ class Scene:
     def _whiteners(self, name: str, matrices: Tensor | None = None) -> Tensor:
         """The inverse root of each trial's centre, or the one that all share."""
         if name not in self.centres:
-            centres = self._stored.get(name)
-            if self._absorbed:
-                matrices = self.matrices(name) if matrices is None else matrices
-                centres = (
-                    centres.updated(matrices, self._absorbed, self._memory)
-                    if centres
-                    else Centres.fit(matrices, self._absorbed)
-                )
-            self.centres[name] = centres
+            self.centres[name] = (
+                self._absorb(name, matrices) if self._absorbed else self._stored[name]
+            )
         whiteners = [self.centres[name].whiteners[label] for label in self.groups]
         return whiteners[0] if len(whiteners) == 1 else torch.stack(whiteners)[self._ids]
+
+    def _absorb(self, name: str, matrices: Tensor | None) -> Centres:
+        matrices = self.matrices(name) if matrices is None else matrices
+        if not self._stored:
+            return Centres.fit(matrices, self._absorbed)
+        return self._stored[name].updated(matrices, self._absorbed, self._memory)
 
     def _check_units(self) -> None:
         """Each domain may have its own unit, but only one."""

@@ -42,7 +42,7 @@ def stack(outputs: dict[Held, NDArray], targets: NDArray, weights: NDArray, fold
     for fold in folds.folds:
         rows = folds.mask(fold).numpy()
         inner = _moments(gathered(folds.within(fold), fold), targets, weights * ~rows)
-        mixture = _mixture(*inner[:2], _observations(targets, weights * ~rows))
+        mixture = _mixture(inner[0], inner[1], _observations(targets, weights * ~rows))
         nested[rows] = np.einsum("tck,c->tk", columns[rows], _unit(mixture, products) / sizes)
     mixture = _unit(_mixture(products, correlations, _observations(targets, weights)), products)
     return Stack(mixture / sizes, mixture * (products @ mixture), correlations, nested)
