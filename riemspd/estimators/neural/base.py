@@ -166,6 +166,13 @@ class NetworkEstimator(Step, DomainEstimator):
         model, given = find_model(self.model, options.model), options.model
         if options.own.get("warm_start") and hasattr(self, "module_"):
             model, given = self.module_, {}
+        whitened = examples.ids is not None
+        if getattr(model, "expects_whitened", whitened) != whitened:
+            raise ValueError(
+                f"The model was trained {'without' if whitened else 'with'} domains, which whiten "
+                "the signals, so its weights do not suit these. Pass domains= or transductive=True "
+                "to both fits, or to neither."
+            )
         training = Training(
             self._net,
             self.max_epochs,
@@ -183,6 +190,7 @@ class NetworkEstimator(Step, DomainEstimator):
             validation = options.own["train_split"] or None
         result = train(beginning, examples, training, validation)
         self.module_ = result.network.module.eval()
+        self.module_.expects_whitened = whitened
         self.history_, self.n_epochs_ = result.history, result.n_epochs
 
     @torch.no_grad()

@@ -110,7 +110,14 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
     def _read_targets(
         self, y: Any, sample_weight: Any, n_trials: int
     ) -> tuple[Tensor, Tensor, int]:
-        self.classes_, labels = read_labels(y, n_trials)
+        classes, labels = read_labels(y, n_trials)
+        known = getattr(self, "classes_", classes) if self._options.get("warm_start") else classes
+        if known.tolist() != classes.tolist():
+            raise ValueError(
+                f"warm_start continues a model of the classes {known.tolist()}, but y holds "
+                f"{classes.tolist()}. Pass the same classes, or fit anew."
+            )
+        self.classes_ = classes
         weights = read_weights(sample_weight, n_trials)
         if self.class_weight == "balanced":
             balance = 1 / torch.bincount(labels, weights).clamp(min=1e-300)

@@ -164,8 +164,9 @@ class RegressorNet(Net, NeuralNetRegressor):
         """Also move an untrained last layer, which suits standardised targets, to their unit."""
         super().get_ready(examples, validating)
         spread = examples.y.std(0, correction=0)
-        self.target_mean = examples.y.mean(0).to(self.network_.weight)
-        self.target_scale = spread.where(spread > 0, 1).to(self.network_.weight)
+        like = self.network_.weight.real
+        self.target_mean = examples.y.mean(0).to(like)
+        self.target_scale = spread.where(spread > 0, 1).to(like)
         x, y = self._some(examples)
         outputs, layer = self.infer(x), self.network_.linear_layers[-1]
         if layer.bias is None or outputs.shape[1:] != layer.bias.shape:

@@ -45,14 +45,31 @@ def fit_readout(
         (_left_out(values, vectors, wanted, roots, factor, folds) for factor in _PENALTIES),
         key=lambda result: result[0],
     )
-    dual = vectors @ ((vectors.T @ wanted) / (values + penalty)[:, None])
+    loadings = vectors.T @ wanted
+    dual = vectors @ (loadings / (values + penalty)[:, None])
     if classes:
         mean = mean.clamp(min=1e-30).log()
         gain = _logit_gain(held_out / roots, y, shares, mean)
     else:
         gain = ((held_out * wanted).sum(0) / held_out.square().sum(0)).nan_to_num().clamp(min=0)
+        gain = gain * _shortfall(values, loadings, penalty, shares, folds)
     weight = (dual * gain * unit).T.to(x) @ x
     return Readout(weight, mean - weight.double() @ center.double(), correlation)
+
+
+def _shortfall(
+    values: Tensor, loadings: Tensor, penalty: float, shares: Tensor, folds: Tensor | None
+) -> Tensor:
+    """The size of the outputs of a fit that lacks a fold, over that of the whole fit's.
+
+    The same penalty shrinks fewer trials more: of two groups, up to twice as much.
+    """
+    left_out = (shares if folds is None else folds.bincount(shares)).square().sum()
+    part, whole = (
+        torch.linalg.vector_norm(loadings * (values / (values + ridge))[:, None], dim=0)
+        for ridge in (penalty / (1 - left_out), penalty)
+    )
+    return (part / whole).nan_to_num(1)
 
 
 def _spectrum(x: Tensor) -> tuple[Tensor, Tensor]:
