@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from skorch.callbacks import EpochScoring
 
 from riemspd import signal
 from riemspd.estimators import SPDClassifier, SPDRegressor
@@ -33,3 +34,9 @@ def test_two_groups_do_not_inflate_a_regression(hermitian):
     groups = np.arange(64) // 32
     fitted = SPDRegressor("SPDNet", **UNTRAINED).fit(x, target, groups=groups)
     assert fitted.score(x, target) > 0.85
+
+
+def test_the_epoch_that_stops_training_has_its_scores():
+    options = UNTRAINED | {"max_epochs": 6, "callbacks": [EpochScoring("accuracy")]}
+    history = SPDClassifier("SPDNet", validation=0.3, **options).fit(X, y).history_
+    assert len(history[:, "accuracy"]) == len(history) < 6

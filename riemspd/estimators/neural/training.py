@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
+from skorch.callbacks.scoring import ScoringBase
 from skorch.helper import predefined_split
 from skorch.utils import noop
 from torch import Tensor
@@ -180,7 +181,10 @@ class Training:
             ours.append(("one_cycle", schedule))
         if validated_epochs and not any(issubclass(kind, EarlyStopping) for kind in kinds):
             patience = math.ceil(_PATIENCE * validated_epochs)
-            ours.append(("early_stopping", KeepBest(patience=patience, load_best=True, sink=noop)))
+            stopping = KeepBest(patience=patience, load_best=True, sink=noop)
+            # Stopping skips the later callbacks, and the last epoch needs its scores too.
+            scoring = [place for place, kind in enumerate(kinds) if issubclass(kind, ScoringBase)]
+            theirs.insert(max(scoring, default=-1) + 1, ("early_stopping", stopping))
         return ours + theirs
 
 
