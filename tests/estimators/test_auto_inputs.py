@@ -142,6 +142,23 @@ def test_errors_in_fit(arguments, data, message):
         clone(AUTO).set_params(**arguments).fit(data, y[: len(data)])
 
 
+def test_two_groups_that_each_hold_one_class():
+    with pytest.raises(ValueError, match="finer groups"):
+        clone(AUTO).fit(X[:30], y[:30], groups=y[:30])
+
+
+def test_a_constant_target():
+    fitted = AutoRegressor(verbose=False).fit(X[:12], np.full(12, 3.0))
+    assert np.allclose(fitted.predict(X[12:14]), 3)
+
+
+def test_a_flat_trial_gets_no_answer(plain):
+    data = X[30:40].copy()
+    data[4] = 1e-3
+    with pytest.raises(ValueError, match=r"\(4,\).* flat"):
+        plain.predict(data)
+
+
 def test_errors_later(plain):
     for data, message in [(X[..., :50], "Cut all trials alike"), (1e6 * X, "another unit")]:
         with pytest.raises(ValueError, match=message):

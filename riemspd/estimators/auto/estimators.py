@@ -27,6 +27,7 @@ from riemspd.estimators.domains import (
 )
 from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.layout import Layout
+from riemspd.signal.series import refuse_flat
 
 _EVERY_TRIAL = "all"  # the one domain of an estimator that was given none
 
@@ -87,6 +88,7 @@ class _Auto(DomainEstimator):
             trials = trials.subset(kept.nonzero()[:, 0])
             named, together = _among(named, kept), _among(together, kept)
         blocks = [rows.numpy() for rows in together.values()]
+        _check_two_groups(problem.targets, blocks)
         folds = Folds.make(problem.strata, blocks)
 
         passband = Passband.fit(trials, *edges, torch.device(self.device))
@@ -154,8 +156,10 @@ class _Auto(DomainEstimator):
     ) -> tuple[NDArray, Scene]:
         """The stack's outputs, and the scene with the centres that they needed."""
         x = self.passband_.coefficients(trials)
+        refuse_flat(x.abs().amax((-2, -1)))
         scene = Scene(x, groups, self.lenses_, self.centres_, absorbed, memory)
-        outputs = torch.stack([readout(scene) for readout in self.readouts_]).sum(0)
+        nothing = x.new_zeros(len(x), len(self.link_.matrix))  # no view may have any weight
+        outputs = sum((readout(scene) for readout in self.readouts_), nothing)
         return outputs.numpy(force=True), scene
 
 
@@ -269,6 +273,15 @@ def _read_groups(groups: Any, n_trials: int) -> Groups:
         return read_domains(groups, n_trials)
     except ValueError as error:
         raise ValueError(str(error).replace("domain", "group").replace("Domain", "Group")) from None
+
+
+def _check_two_groups(targets: NDArray, blocks: list[NDArray]) -> None:
+    varies = [np.ptp(targets[rows], axis=0).any() for rows in blocks]
+    if varies == [False, False] and np.ptp(targets, axis=0).any():
+        raise ValueError(
+            "The two groups each hold one class or value of y, so neither can teach anything "
+            "about the other. Pass finer groups, or none."
+        )
 
 
 def _among(groups: Groups, kept: Tensor) -> Groups:
