@@ -7,7 +7,7 @@ import geoopt
 import spd_learn.functional as sl
 import torch
 from pyriemann.geometry import base as pr_base
-from pyriemann.geometry import distance, geodesic, mean, tangentspace
+from pyriemann.geometry import distance, geodesic, mean, median, tangentspace
 
 from benchmarks import inputs
 from benchmarks.timing import OURS, Case
@@ -53,6 +53,7 @@ def _metric(name):
         "inner": lambda x, y, u: M.inner(x[0], u, y),
         "to_vector": lambda x, y, u: M.to_vector(y, x[0]),
         "mean": lambda x, y, u: M.mean(x),
+        "median": lambda x, y, u: M.median(x),
         "cdist": lambda x, y, u: M.cdist(x),
     }
     if known is None:
@@ -81,6 +82,7 @@ def _metric(name):
             )
             pyriemann["inner"] = lambda x, y, u: tangentspace.innerproduct(u, y, x[0], metric=known)
         if name == "AIRM":
+            pyriemann["median"] = lambda x, y, u: median.median_riemann(x)
             pyriemann["to_vector"] = lambda x, y, u: tangentspace.tangent_space(y, x[0])
     peers = {"pyriemann": pyriemann, "spd_learn": _spd_learn(name), "geoopt": _geoopt(name)}
     for operation, function in ours.items():
@@ -179,6 +181,7 @@ def highlights():
     for name in METRICS:
         yield case(f"{name} dist", 2048, 22, "float64")
     yield case("AIRM mean", 512, 22, "float64")
+    yield case("AIRM median", 512, 22, "float64")
     yield case("AIRM cdist", 128, 22, "float64")
 
 
@@ -221,5 +224,7 @@ def sweep():
     for (count, n, dtype, options), operation in itertools.product(variants, OPERATIONS):
         if "cdist" in operation:
             count = min(count, 2000 // n)
+        if "median" in operation:  # the peer takes minutes at the larger sizes
+            continue
         if count > 1 or not ("cdist" in operation or "mean" in operation):
             yield case(operation, count, n, dtype, **options)

@@ -26,17 +26,18 @@ assert "numba" in sys.modules
 """
 
 
-def test_only_a_large_batch_loads_the_compiler():
+def test_only_a_large_batch_loads_the_lane_kernels():
     run_python("""
         import sys, torch, riemspd
         from riemspd.backends.cpu.backend import MIN_BATCH
+        assert not {"numba", "llvmlite"} & set(sys.modules)
         x = torch.eye(4).repeat(MIN_BATCH, 1, 1)
         for metric in ("AIRM", "LEM", "LCM", "PEM", "BW"):
             riemspd.SPD(metric).dist(x[0].clone().requires_grad_(), 2 * x[1]).backward()
             riemspd.SPD(metric).dist(x[0], 1.001 * x[1:])
-        assert not {"numba", "llvmlite", "torch._dynamo"} & set(sys.modules)
+        assert not {"riemspd.backends.cpu.programs", "torch._dynamo"} & set(sys.modules)
         riemspd.linalg.cholesky(x)
-        assert "numba" in sys.modules
+        assert "riemspd.backends.cpu.programs" in sys.modules
     """)
 
 

@@ -48,7 +48,7 @@ def factored(x: Tensor, name: str = "x") -> Tensor:
 
 
 def with_factors_of(x: Tensor, view: Tensor) -> Tensor:
-    """``view``, which is x detached or with batch dimensions of 1 added, sharing x's factors."""
+    """``view``, which is x detached or with its batch reshaped, sharing x's factors."""
     if memory_of(x) is not None:
         view.__dict__.update({_ATTRIBUTE: memory_of(x), "_riemspd_name": name_of(x)})
     return view

@@ -29,6 +29,7 @@ class RiemannianSGD(AtomicStep, geoopt.optim.RiemannianSGD):
             drifts need it, and riemspd's do not.
         maximize: go uphill.
 
+    >>> import torch
     >>> from riemspd.manifolds import SPD
     >>> P = geoopt.ManifoldParameter(torch.eye(2), SPD())
     >>> P.logdet().backward()

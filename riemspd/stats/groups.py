@@ -55,7 +55,7 @@ def group_means(
     >>> from riemspd import SPD
     >>> x = torch.tensor([1.0, 9.0, 4.0]).view(3, 1, 1)
     >>> group_means(SPD(), x, torch.tensor([0, 1, 0]), 2).flatten()
-    tensor([2., 9.])
+    tensor([2.0000, 9.0000])
     """
     if n_groups == 1:
         return manifold.mean(x, n_iter=n_iter)[None]

@@ -176,7 +176,8 @@ class SPDBatchNorm(Normalization):
 
     def _normalize(self, x: Tensor, tangent: bool) -> Tensor:
         if self.training:
-            batch = gather(x.reshape(-1, *x.shape[-2:]))
+            x = linalg.factored(x)  # for the mean and the output alike
+            batch = gather(linalg.with_factors_of(x, x.reshape(-1, *x.shape[-2:])))
             if batch.shape[0] > 1:
                 return self._with_batch(x, batch, tangent)
             if batch.shape[0]:
