@@ -201,6 +201,13 @@ class TestRegressor:
             atol=1e-3,
         )
 
+    def test_an_offset_that_hides_the_targets_is_refused(self):
+        x, logs = powers()
+        with pytest.raises(ValueError, match="Subtract an offset"):
+            SPDRegressor("SPDNet", **QUIET).fit(x, 1e8 + logs)
+        wide = SPDRegressor("SPDNet", module__dtype=torch.float64, **UNTRAINED)
+        assert wide.fit(x, 1e8 + logs).score(x, 1e8 + logs) > 0.9
+
     def test_fine_tuning_at_a_small_rate_keeps_the_model(self):
         x, logs = powers()
         first = SPDRegressor("SPDNet", **UNTRAINED).fit(x, 50 + 10 * logs[:, 0])

@@ -46,7 +46,8 @@ def test_a_stray_loud_channel_does_no_harm(name, domains, stray):
         return X[:, None] if "CSP" in name else X
 
     green = {"module__sfreq": 100, "module__kernel_width_s": 0.1} if name == "Green" else {}
-    fitted = SPDClassifier(getattr(models, name), **QUICK | green | {"max_epochs": 1, "lr": 1e-4})
+    length = {"max_epochs": None} if name == "SPDNet" else {"max_epochs": 1, "lr": 1e-4}
+    fitted = SPDClassifier(getattr(models, name), **QUICK | green | length)
     fitted.fit(spoilt(X, 5), y, domains=domains)
     assert fitted.score(spoilt(NEW[0], 6), NEW[1], domains=domains) > 0.9
 

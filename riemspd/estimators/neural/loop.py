@@ -19,6 +19,8 @@ from riemspd.estimators.neural.network import Network, as_network
 from riemspd.estimators.neural.seeding import Randomness
 from riemspd.estimators.neural.statistics import measure_domains
 
+_RESOLVED = 100  # roundings of its mean by which a target must vary
+
 
 def waits_for_device(device: torch.device) -> bool:
     """Whether reading a value back stalls the work queued on the device."""
@@ -165,6 +167,12 @@ class RegressorNet(Net, NeuralNetRegressor):
         super().get_ready(examples, validating)
         spread = examples.y.std(0, correction=0)
         like = self.network_.weight.real
+        rounding = examples.y.mean(0).abs() * torch.finfo(like.dtype).eps
+        if ((spread > 0) & (spread < _RESOLVED * rounding)).any():
+            raise ValueError(
+                f"y varies too little beside its mean for {like.dtype}. Subtract an offset from y, "
+                "or pass module__dtype=torch.float64."
+            )
         self.target_mean = examples.y.mean(0).to(like)
         self.target_scale = spread.where(spread > 0, 1).to(like)
         x, y = self._some(examples)
