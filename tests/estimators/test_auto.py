@@ -1,5 +1,6 @@
 """AutoClassifier and AutoRegressor: what they find, and what they say about it."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -137,5 +138,6 @@ def test_progress_report_and_plot(capsys):
     assert [bar.get_width() for bar in ax.patches] == [
         v.share for v in model.report_.views.values()
     ]
+    plt.close(ax.figure)
     with pytest.raises(TypeError, match="Call fit first"):
         plot.views(AutoClassifier())

@@ -30,7 +30,7 @@ from riemspd.backends.cpu.lanes import Format, Lanes, intrinsic
 
 
 class _Routine(CPUDispatcher):
-    def get_call_template(self, args: tuple, kws: dict) -> Any:
+    def get_call_template(self, args: Any, kws: Any) -> Any:
         # numba would compile it again for each constant that it is called with.
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 

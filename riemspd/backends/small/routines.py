@@ -12,15 +12,14 @@ from riemspd.backends.small.rows import add, add_two, assign, dot, rotate
 
 _EPS = 2.0**-52
 _ROWS, _GIVEN = float64[:, ::1], numba.types.Array(float64, 2, "C", readonly=True)
-_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True, "nogil": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "nogil": True}
+_OPTIONS |= {"_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}  # quicker to compile
 
 
 def _compiled(*signature: Any) -> Callable[[Callable], Any]:
     def compile_now(source: Callable) -> Any:
         with jit_enabled():
-            routine: Any = numba.njit(error_model="numpy", fastmath={"contract"}, **_OPTIONS)(
-                source
-            )
+            routine: Any = numba.njit(**_OPTIONS)(source)
             cache_on_disk(routine, source)
             routine.compile(signature)
         routine.disable_compile()

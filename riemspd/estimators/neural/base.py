@@ -40,6 +40,9 @@ class NetworkEstimator(Step, DomainEstimator):
 
     _net: ClassVar[type[Net]]
 
+    module_: Any
+    whitening_: Any
+
     def __init__(
         self,
         model: str | type[nn.Module] | nn.Module,
@@ -117,7 +120,7 @@ class NetworkEstimator(Step, DomainEstimator):
             fitted.layout_, fitted.n_features_in_ = trials.layout, trials.layout.shape[0]
             fitted._describe(whitened, members)
             fitted._keep_domains(members, X, X_target_unlabeled)
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         return self
 
     def transform(self, X: Any, *, domains: Any = None) -> NDArray:

@@ -39,8 +39,9 @@ def begin(
     def build(arguments: dict[str, Any]) -> Any:
         assert isinstance(model, type)
         with randomness.lent():
-            own = issubclass(model, Model)
-            return (model.from_data(data, **arguments) if own else model(**arguments)).to(device)
+            if issubclass(model, Model):
+                return model.from_data(data, **arguments).to(device)
+            return model(**arguments).to(device)
 
     if isinstance(model, nn.Module):
         network = as_network(copy.deepcopy(model).to(device))

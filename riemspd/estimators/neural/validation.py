@@ -30,7 +30,7 @@ def split(
     y = examples.y.numpy()
     folds = None if examples.folds is None else examples.folds[examples.rows]
     if isinstance(validation, Real):
-        if not 0 < validation < 1:
+        if not 0 < float(validation) < 1:
             raise ValueError(f"validation must be a share between 0 and 1, got {validation!r}.")
         held = _held_out(examples.y, folds, float(validation), generator)
         return examples.only(~held), examples.only(held)
