@@ -40,8 +40,8 @@ class Ridge:
         if self.dual:
             self.kernel = self.x @ self.x.T
         else:
-            scaled, cells = self.x * weights.sqrt()[:, None], folds.cells
-            parts = (scaled[cells == cell] for cell in range(int(cells.max()) + 1))
+            cells = (folds.cells == cell for cell in range(int(folds.cells.max()) + 1))
+            parts = (self.x[rows].mul_(weights[rows].sqrt()[:, None]) for rows in cells)
             self.scatters = [part.T @ part for part in parts]
 
     def outputs(self, held: Held) -> Tensor:

@@ -224,7 +224,7 @@ class Scene:
             white[..., start:stop] = self._whiteners(name) @ self.coefficients[..., start:stop]
         return white
 
-    @cached_property
+    @property
     def _signals(self) -> Tensor:
         return in_chunks(time_course, self.coefficients, 4)
 
