@@ -6,10 +6,10 @@ with requires_extra("estimators"):
     from riemspd.estimators.auto.estimators import AutoClassifier, AutoRegressor
     from riemspd.estimators.classify import MDM
     from riemspd.estimators.cluster import KMeans, Potato
-    from riemspd.estimators.domains import adapt
     from riemspd.estimators.interpret import patterns
     from riemspd.estimators.neural.classifier import SPDClassifier
     from riemspd.estimators.neural.regressor import SPDRegressor
+    from riemspd.estimators.pipelines import adapt
     from riemspd.estimators.scoring import scorer
     from riemspd.estimators.signals import Covariances, FilterBank
     from riemspd.estimators.spatial import CSP, SPoC

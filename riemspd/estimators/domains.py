@@ -9,12 +9,11 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from riemspd.estimators.inputs import Trials
-from riemspd.estimators.targets import per_trial
+from riemspd.estimators.targets import as_array, per_trial, read_weights
 
 #: The indices of each domain's trials, by its label. Empty without domains. The label None is the
 #: domain of calls that name none.
@@ -75,7 +74,7 @@ class DomainEstimator(TrialEstimator):
         raise NotImplementedError
 
     def _training_groups(
-        self, n_trials: int, y: Any, domains: Any, subjects: Any, target: Any
+        self, n_trials: int, y: Any, weights: Any, domains: Any, subjects: Any, target: Any
     ) -> Groups:
         """The training domains. MOABB's ``subjects`` count only where new ones can be adapted."""
         adaptive = self.transductive or target is not None
@@ -86,8 +85,9 @@ class DomainEstimator(TrialEstimator):
             return {_TRAINING: torch.arange(n_trials)}
         groups = read_domains(domains, n_trials)
         _check_enough(groups, (), "Drop it, or join it to another.")
-        if y is not None:
-            _check_effect(groups, y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y))
+        if y is not None and len(y := as_array(y)) == n_trials:
+            kept = read_weights(weights, n_trials) > 0
+            _check_effect(among(groups, kept), y[kept.numpy()])
         return groups
 
     def _keep_domains(self, groups: Groups, X: Any, target: Any) -> None:
@@ -153,44 +153,6 @@ class DomainRegressor(RegressorMixin, DomainEstimator):
         return r2_score(y, self.predict(X, domains=domains), sample_weight=sample_weight)
 
 
-def adapt(estimator: Any, X: Any, *, domains: Any = None, memory: int | None = None) -> Any:
-    """Call ``adapt`` on each step of a fitted pipeline that has it, and return the pipeline.
-
-    Args:
-        estimator: a pipeline, a search over one, or a single estimator.
-        X: unlabelled trials, as the first step takes them.
-        domains, memory: as for :meth:`MDM.adapt`.
-
-    >>> from sklearn.pipeline import make_pipeline
-    >>> from riemspd.estimators import MDM, Covariances
-    >>> X, y = np.random.randn(20, 3, 100), [0, 1] * 10
-    >>> pipeline = make_pipeline(Covariances(), MDM(transductive=True)).fit(X, y)
-    >>> adapt(pipeline, X[:1], domains=["new"])[-1].domains_
-    ['training', 'new']
-    """
-    steps = steps_of(estimator)
-    adaptive = [step for step in steps if getattr(step, "domains_", None)]
-    adaptive = adaptive or [step for step in steps if isinstance(step, DomainEstimator)]
-    if not adaptive:
-        raise TypeError(f"No step of {estimator!r} takes domains, so there is nothing to adapt.")
-    for step in steps:
-        if step in adaptive:
-            step.adapt(X, domains=domains, memory=memory)
-        if step is adaptive[-1]:
-            break
-        X = step.transform(X, domains=domains) if step in adaptive else step.transform(X)
-    return estimator
-
-
-def steps_of(estimator: Any) -> list[Any]:
-    """The estimators that the data pass through, out of nested pipelines and searches."""
-    if isinstance(estimator, Pipeline):
-        return [inner for _, step in estimator.steps for inner in steps_of(step)]
-    if hasattr(estimator, "best_estimator_"):
-        return steps_of(estimator.best_estimator_)
-    return [] if estimator is None or isinstance(estimator, str) else [estimator]
-
-
 class _Accompanied(np.ndarray):
     """A step's output in ``fit``, with the unlabelled target trials after the same step.
 
@@ -253,6 +215,12 @@ def domain_ids(groups: Groups, labels: Collection[Hashable]) -> Tensor:
     return ids
 
 
+def among(groups: Groups, kept: Tensor) -> Groups:
+    """The same groups, with the ``kept`` trials alone and counted anew."""
+    places = kept.cumsum(0) - 1
+    return {label: places[rows[kept[rows]]] for label, rows in groups.items() if kept[rows].any()}
+
+
 def _spelling(label: Hashable) -> Hashable:
     if isinstance(label, tuple):
         return tuple(map(_spelling, label))
@@ -271,7 +239,7 @@ def _check_enough(groups: Groups, known: Collection[Hashable], remedy: str) -> N
 
 def _check_effect(groups: Groups, y: NDArray) -> None:
     """Raise if y varies between domains rather than within them."""
-    if len(y) != sum(map(len, groups.values())) or (y == y[0]).all():
+    if (y == y[0]).all():
         return
     parts = {label: y[members.numpy()] for label, members in groups.items()}
     constant = [label for label, part in parts.items() if (part == part[0]).all()]

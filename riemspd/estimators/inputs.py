@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from riemspd import linalg
+from riemspd.estimators.flat import check_live, live_channels
 from riemspd.estimators.layout import Layout, pick_channels
 from riemspd.nn.inputs import looks_like_matrices
 from riemspd.signal.series import SampleError, check_finite, counted_from
@@ -115,6 +116,8 @@ def open_trials(
     *,
     time_axis: int | None = None,
     expect: Literal["signals", "points"] | None = None,
+    training: bool = False,
+    timed: bool = False,
 ) -> Trials:
     """Open X for reading, with its channels as in the ``fitted`` layout.
 
@@ -125,8 +128,10 @@ def open_trials(
         time_axis: which axis of X holds the samples, if not the last.
         expect: ``"signals"``; ``"points"``, whose values are left to a manifold to check; or None
             for signals or symmetric matrices.
+        training: note in the layout which channels must not be flat in later trials.
+        timed: note in the layout when ``Epochs`` start, which all must then share.
     """
-    trials = _open(X, fitted, time_axis)
+    trials = _open(X, fitted, time_axis, timed)
     if fitted is not None:
         fitted.check(trials.layout)
     elif not len(trials):
@@ -138,7 +143,8 @@ def open_trials(
         raise ValueError(
             f"X would be read as {n_chans} channels of only {n_samples} sample(s). Say which axis "
             "holds the samples: time_axis=-2 for MOABB's (trials, channels, samples, bands) and "
-            "nilearn's (subjects, samples, regions), or time_axis=-1 if it is the last."
+            "nilearn's (subjects, samples, regions), or time_axis=-1 if it is the last. With "
+            "time_axis=-1, points such as Grassmann's (trials, n, p) also stay as they are."
         )
     if n_chans == n_samples and len(trials) and not trials.layout.ch_names:
         trials.matrices = looks_like_matrices(next(iter(trials)))
@@ -146,11 +152,15 @@ def open_trials(
         raise ValueError(
             "This step takes signals, but X already holds symmetric matrices. Leave the step out."
         )
-    return trials.then(lambda x, index: _checked(x, index, trials.matrices))
+    if training:
+        trials.layout = trials.layout._replace(live=live_channels(trials, trials.matrices))
+    return trials.then(lambda x, index: _checked(x, index, trials.matrices, fitted, not expect))
 
 
-def _checked(x: Tensor, index: Index, matrices: bool) -> Tensor:
-    """Return x, the trials at ``index``, if they are finite, and real or else Hermitian."""
+def _checked(
+    x: Tensor, index: Index, matrices: bool, fitted: Layout | None, decoding: bool
+) -> Tensor:
+    """Return x, the trials at ``index``, if they are finite, live, and real or else Hermitian."""
     if x.is_complex() and not matrices:
         raise ValueError(
             f"Complex data not supported: X is {x.dtype}. Pass real signals, or Hermitian matrices."
@@ -160,6 +170,8 @@ def _checked(x: Tensor, index: Index, matrices: bool) -> Tensor:
             check_finite(x.sum(-1))
         if matrices:
             linalg.check_symmetric(x, "X")
+        if fitted is not None:
+            check_live(x, fitted, matrices, decoding)
     except (SampleError, linalg.MatrixError) as error:
         row, *rest = error.index
         trial = (index.start or 0) + row if isinstance(index, slice) else int(index[row])
@@ -168,18 +180,18 @@ def _checked(x: Tensor, index: Index, matrices: bool) -> Tensor:
     return x
 
 
-def _open(X: Any, fitted: Layout | None, time_axis: int | None) -> Trials:
+def _open(X: Any, fitted: Layout | None, time_axis: int | None, timed: bool) -> Trials:
     if not isinstance(X, np.ndarray | Tensor):
         if issparse(X):
             raise TypeError("X is sparse. Pass a dense array.")
         if isinstance(X, IterableDataset):
             raise TypeError("X can be read only once. Pass a Dataset with a length and indices.")
         if hasattr(X, "get_data"):
-            return _open_epochs([X], fitted)
+            return _open_epochs([X], fitted, timed)
         if isinstance(X, list | tuple | Dataset) and len(X):  # type: ignore[arg-type]
             # scikit-learn's splitters turn Epochs into a list of one-trial Epochs.
             if not isinstance(X, Dataset) and hasattr(X[0], "get_data"):
-                return _open_epochs(X, fitted)
+                return _open_epochs(X, fitted, timed)
             return _open_items(X, time_axis)
         if not hasattr(X, "chunks"):  # h5py, zarr and dask read slices on demand
             X = np.asarray(X)
@@ -221,8 +233,9 @@ def _open_items(X: Any, time_axis: int | None) -> Trials:
     return Trials(read, len(X), Layout(tuple(first.shape[1:-1])), first.shape[-1])
 
 
-def _open_epochs(parts: Sequence[Any], fitted: Layout | None) -> Trials:
+def _open_epochs(parts: Sequence[Any], fitted: Layout | None, timed: bool) -> Trials:
     layout = pick_channels(parts[0], fitted)[1]
+    layout = layout if timed else layout._replace(tmin=None)
     picks = [pick_channels(part, layout)[0] for part in parts]
     for part in parts:
         if not part.preload:

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.estimators.domains import steps_of
+from riemspd.estimators.pipelines import steps_of
 from riemspd.estimators.steps import in_double
 from riemspd.signal import shrink
 

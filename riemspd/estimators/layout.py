@@ -17,9 +17,11 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]  # of one trial, without its last dimension
     ch_names: tuple[str, ...] | None = None
     sfreq: float | None = None
+    tmin: float | None = None  # in seconds; kept only by estimators that use the time course
+    live: tuple[bool, ...] = ()  # for each band and channel, whether later trials must have it
 
     def check(self, other: "Layout") -> None:
-        """Raise unless ``other`` has as many channels, at the same rate."""
+        """Raise unless ``other`` has as many channels, at the same rate and times."""
         if other.shape != self.shape:
             raise ValueError(
                 f"X has {other._describe()}, but the estimator was fitted on {self._describe()}. "
@@ -29,6 +31,13 @@ class Layout(NamedTuple):
             raise ValueError(
                 f"X is sampled at {other.sfreq:g} Hz, but the estimator was fitted at "
                 f"{self.sfreq:g} Hz. Resample X."
+            )
+        if self.tmin is None or other.tmin is None or other.sfreq is None:
+            return
+        if abs(self.tmin - other.tmin) * other.sfreq > 0.5:
+            raise ValueError(
+                f"X has Epochs with tmin={other.tmin:g}, but the first training trial has "
+                f"tmin={self.tmin:g}. Cut all trials to the same times around the event."
             )
 
     def contradicts(self, sfreq: float | None) -> bool:
@@ -54,7 +63,7 @@ def pick_channels(epochs: Any, fitted: Layout | None) -> tuple[list[int], Layout
     else:
         picks = _good_data(epochs.info)
     names = tuple(epochs.ch_names[pick] for pick in picks)
-    layout = Layout((len(picks),), names, float(epochs.info["sfreq"]))
+    layout = Layout((len(picks),), names, float(epochs.info["sfreq"]), float(epochs.tmin))
     if fitted is not None:
         fitted.check(layout)
     return picks, layout

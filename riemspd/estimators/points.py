@@ -127,7 +127,7 @@ class RecenteringEstimator(Step, PointEstimator, DomainEstimator):
         self, X: Any, y: Any, sample_weight: Any, domains: Any, subjects: Any, target: Any
     ) -> Tensor:
         trials = open_trials(X, expect="points")
-        groups = self._training_groups(len(trials), y, domains, subjects, target)
+        groups = self._training_groups(len(trials), y, sample_weight, domains, subjects, target)
         x = self._fit(trials, y, sample_weight, groups)
         self._keep_domains(groups, X, target)
         return x

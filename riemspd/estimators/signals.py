@@ -35,7 +35,9 @@ class _SignalTransformer(StackStep, RelayStep, TrialEstimator):
 
     def _open(self, X: Any, fitted: bool = True) -> Trials:
         layout = getattr(self, "layout_", None) if fitted else None
-        return open_trials(X, layout, time_axis=self.time_axis, expect="signals")
+        return open_trials(
+            X, layout, time_axis=self.time_axis, expect="signals", training=not fitted
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,9 +10,14 @@ from sklearn.utils.validation import check_array, column_or_1d
 from torch import Tensor
 
 
+def as_array(values: Any) -> NDArray:
+    """A list, an array or a tensor on any device, as an array."""
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+
+
 def per_trial(values: Any, n_trials: int, name: str) -> NDArray:
     """``values`` as an array with one entry for each trial."""
-    array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    array = as_array(values)
     if array.shape != (n_trials,):
         raise ValueError(
             f"Expected {name} shaped ({n_trials},), one for each trial, got {array.shape}."

@@ -65,7 +65,9 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
     def fit(self, X: Any, y: Any, *, X_target_unlabeled: Any = None) -> Self:
         """Find the filters and the responses. ``X_target_unlabeled`` is for later steps."""
         check_sizes(n_filters=self.n_filters)
-        trials = open_trials(X, time_axis=self.time_axis, expect="signals")
+        trials = open_trials(
+            X, time_axis=self.time_axis, expect="signals", training=True, timed=True
+        )
         if len(trials.layout.shape) != 1:
             raise ValueError(
                 "Expected X without bands. FilterBank(stack=True) makes them channels."
@@ -93,7 +95,9 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
     def transform(self, X: Any) -> NDArray:
         """The covariances of the average responses, in the first F rows, and of the sources."""
         check_is_fitted(self)
-        trials = open_trials(X, self.layout_, time_axis=self.time_axis, expect="signals")
+        trials = open_trials(
+            X, self.layout_, time_axis=self.time_axis, expect="signals", timed=True
+        )
         filters, evokeds = torch.from_numpy(self.filters_), torch.from_numpy(self.evokeds_)
 
         def covariances(x: Tensor) -> Tensor:

@@ -109,6 +109,7 @@ class Reader:
         for path, layer in self._dict(node["layers"]).items():
             parent, _, name = path.rpartition(".")
             module.get_submodule(parent).add_module(name, layer)
+        vars(module).update(self._dict(node.get("notes", [])))
         state = self._dict(node["state"])
         frozen = [value for value in state.values() if not value.requires_grad]
         module.load_state_dict(state, assign=True)

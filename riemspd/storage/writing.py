@@ -20,6 +20,8 @@ from riemspd.storage.reading import built
 
 Node = Any
 
+_SCALARS = (bool, int, float, str)
+
 
 def _ours(value: Any) -> bool:
     return type(value).__module__.startswith("riemspd.")
@@ -35,7 +37,7 @@ class Writer:
 
     def node(self, value: Any, where: str) -> Node:
         """The node of ``value``. ``where`` is the way to it, for an error."""
-        if value is None or type(value) in (bool, int, float, str):
+        if value is None or type(value) in _SCALARS:
             return value
         if type(value) is list:
             return [self.node(item, f"{where}[{index}]") for index, item in enumerate(value)]
@@ -109,12 +111,14 @@ class Writer:
         arguments = module.arguments
         if _takes(module, "dtype") and module.recorded_dtype != torch.float32:
             arguments = arguments | {"dtype": module.recorded_dtype}
-        changed = _changed_layers(module, built(type(module), arguments))
+        fresh = built(type(module), arguments)
+        changed = _changed_layers(module, fresh)
         return {
             "kind": "module",
             "name": self._name(type(module), where),
             "arguments": self._pairs(arguments.items(), where),
             "layers": self._pairs(changed, where),
+            "notes": self._pairs(_notes(module, fresh), where),
             "state": self._pairs(module.state_dict(keep_vars=True).items(), where),
             "training": module.training,
             "otherwise": [k for k, m in module.named_modules() if m.training != module.training],
@@ -166,6 +170,13 @@ def _changed_layers(module: nn.Module, fresh: nn.Module) -> Iterator[tuple[str, 
             yield name, layer
         else:
             yield from ((f"{name}.{key}", part) for key, part in _changed_layers(layer, other))
+
+
+def _notes(module: nn.Module, fresh: nn.Module) -> Iterator[tuple[str, Any]]:
+    """The plain attributes that the module was given after it was built."""
+    for name, value in vars(module).items():
+        if type(value) in _SCALARS and not (name.startswith("_") or hasattr(fresh, name)):
+            yield name, value
 
 
 def _outline(layer: nn.Module) -> tuple[Any, ...]:

@@ -201,10 +201,11 @@ class TestRegressor:
             atol=1e-3,
         )
 
-    def test_an_offset_that_hides_the_targets_is_refused(self):
+    def test_a_new_offset_that_hides_the_targets_is_refused(self):
         x, logs = powers()
+        continued = SPDRegressor("SPDNet", warm_start=True, **UNTRAINED).fit(x, logs)
         with pytest.raises(ValueError, match="Subtract an offset"):
-            SPDRegressor("SPDNet", **QUIET).fit(x, 1e8 + logs)
+            continued.fit(x, 1e8 + logs)
         wide = SPDRegressor("SPDNet", module__dtype=torch.float64, **UNTRAINED)
         assert wide.fit(x, 1e8 + logs).score(x, 1e8 + logs) > 0.9
 

@@ -23,6 +23,7 @@ from riemspd.estimators.domains import (
     DomainEstimator,
     DomainRegressor,
     Groups,
+    among,
     read_domains,
 )
 from riemspd.estimators.inputs import Trials, open_trials
@@ -80,13 +81,15 @@ class _Auto(DomainEstimator):
         layout, n_given = _with_rate(trials.layout, self.sfreq), len(trials)
         edges = _edges(self.band, X, layout.sfreq)
         problem = self._problem(y, sample_weight, n_given)
-        named = self._training_groups(n_given, problem.given, domains, subjects, X_target_unlabeled)
+        named = self._training_groups(
+            n_given, problem.given, sample_weight, domains, subjects, X_target_unlabeled
+        )
         groups = subjects if groups is None and domains is None else groups
         together = named if groups is None else _read_groups(groups, n_given)
         kept = torch.from_numpy(problem.kept)
         if not kept.all():
             trials = trials.subset(kept.nonzero()[:, 0])
-            named, together = _among(named, kept), _among(together, kept)
+            named, together = among(named, kept), among(together, kept)
         blocks = [rows.numpy() for rows in together.values()]
         _check_two_groups(problem.targets, blocks)
         folds = Folds.make(problem.strata, blocks)
@@ -123,7 +126,7 @@ class _Auto(DomainEstimator):
         raise NotImplementedError
 
     def _open_signals(self, X: Any, fitted: Layout | None) -> Trials:
-        trials = open_trials(X, fitted, time_axis=self.time_axis)
+        trials = open_trials(X, fitted, time_axis=self.time_axis, training=not fitted, timed=True)
         if trials.matrices or len(trials.layout.shape) > 1:
             raise ValueError(
                 f"{type(self).__name__} makes its own bands and covariances, so it takes signals "
@@ -282,12 +285,6 @@ def _check_two_groups(targets: NDArray, blocks: list[NDArray]) -> None:
             "The two groups each hold one class or value of y, so neither can teach anything "
             "about the other. Pass finer groups, or none."
         )
-
-
-def _among(groups: Groups, kept: Tensor) -> Groups:
-    """The same groups, with the ``kept`` trials alone and counted anew."""
-    places = kept.cumsum(0) - 1
-    return {label: places[rows[kept[rows]]] for label, rows in groups.items() if kept[rows].any()}
 
 
 def _or_all(groups: Groups, n_trials: int) -> Groups:

@@ -12,6 +12,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from riemspd import linalg
+from riemspd.estimators.flat import repeats
 from riemspd.estimators.inputs import Trials
 from riemspd.signal import shrink
 from riemspd.signal.series import center
@@ -106,10 +107,10 @@ def principal_components(covariance: Tensor, count: int) -> Tensor:
 
 def _signal_channels(x: Tensor) -> Tensor:
     """Which channels are neither flat nor, beside others that move, trigger lines."""
-    repeats = (x.diff() == 0).to(x.dtype).mean((0, 2))
-    if (repeats == 1).all():
+    repeated = repeats(x)
+    if (repeated == 1).all():
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
-    return repeats < (_STEPPED if (repeats < _STEPPED).any() else 1)
+    return repeated < (_STEPPED if (repeated < _STEPPED).any() else 1)
 
 
 def _gains(variances: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from riemspd import linalg
+from riemspd import checks, linalg
 from riemspd.estimators.domains import DomainEstimator, Groups, domain_ids, read_domains
 from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.interpret import covarying_patterns
@@ -25,6 +26,7 @@ from riemspd.estimators.neural.statistics import adapt_norm, mean_features, thin
 from riemspd.estimators.neural.training import DEFAULT_RATE, Training
 from riemspd.estimators.steps import Step
 from riemspd.estimators.whitening import Whitening
+from riemspd.models.base import Model
 from riemspd.nn import statistics_over
 from riemspd.nn.inputs import check_range, check_sizes
 from riemspd.signal import covariance
@@ -108,9 +110,11 @@ class NetworkEstimator(Step, DomainEstimator):
         """
         fitted = copy.copy(self)
         with statistics_over(None):
-            trials = open_trials(X, time_axis=self.time_axis)
+            trials = open_trials(X, time_axis=self.time_axis, training=True)
             targets, weights, n_outputs = fitted._read_targets(y, sample_weight, len(trials))
-            members = self._training_groups(len(trials), y, domains, subjects, X_target_unlabeled)
+            members = self._training_groups(
+                len(trials), y, weights, domains, subjects, X_target_unlabeled
+            )
             fitted.whitening_ = Whitening.fit(trials, members)
             whitened = fitted.whitening_.apply(trials, members)
             examples = _examples(whitened, targets, weights, members, groups)
@@ -187,11 +191,13 @@ class NetworkEstimator(Step, DomainEstimator):
             Randomness(self.random_state, device),
             options.skorch,
         )
-        beginning = begin(model, given, examples, n_outputs, training, device)
         validation = self.validation
         if "train_split" in options.own:
             validation = options.own["train_split"] or None
-        result = train(beginning, examples, training, validation)
+        ours = issubclass(model if isinstance(model, type) else type(model), Model)
+        with checks.explaining(_noting_whitening) if whitened and not ours else nullcontext():
+            beginning = begin(model, given, examples, n_outputs, training, device)
+            result = train(beginning, examples, training, validation)
         self.module_ = result.network.module.eval()
         self.module_.expects_whitened = whitened
         self.history_, self.n_epochs_ = result.history, result.n_epochs
@@ -202,6 +208,8 @@ class NetworkEstimator(Step, DomainEstimator):
         network, self.centering_, self.patterns_ = as_network(self.module_), None, None
         if members and network.centers_features:
             self.centering_ = Centering.fit(mean_features(network, whitened, members), members)
+        if whitened.n_samples == 1 and not whitened.matrices:  # vectors have no covariance
+            return
         rows = thinned(torch.arange(len(whitened)), _INTERPRETED)
         sample = whitened.subset(rows)
         ids = domain_ids(members, members)[rows] if members else None
@@ -262,6 +270,14 @@ class NetworkEstimator(Step, DomainEstimator):
         layer = self.module_.last_layer
         affine = torch.clone if features else lambda x: layer(x.to(layer.weight)).cpu()
         return self.centering_.apply_(values, groups, affine)
+
+
+def _noting_whitening(error: Exception) -> Exception:
+    error.add_note(
+        "With domains, the module gets X whitened, which takes correlation matrices and subspaces "
+        "off their manifolds. For those, leave domains out."
+    )
+    return error
 
 
 def _outputs(network: Network, trials: Trials, ids: Tensor | None, features: bool) -> Tensor:

@@ -122,5 +122,8 @@ def _fills_the_cone(metric: Metric) -> bool:
 def _named(name: str, power: float) -> Metric:
     makers = {"AIRM": AIRM, "LEM": LEM, "LCM": LCM, "PEM": lambda: PEM(power), "BW": BW}
     if name.upper() not in makers:
-        raise ValueError(f"Unknown metric {name!r}. Use one of {', '.join(makers)}, or a Metric.")
+        raise ValueError(
+            f"Unknown metric {name!r}. Use one of {', '.join(makers)}, or a Metric. Those of "
+            'correlation matrices need their manifold, such as riemspd.Correlation("OLM").'
+        )
     return makers[name.upper()]()
