@@ -84,7 +84,7 @@ def fake_device(like_mps=False):
 def fake_cuda():
     """Fake CUDA tensors, for all but backward passes.
 
-    To index them, a CPU build of torch needs a device guard, so it borrows that of "meta".
+    To index them without a GPU, torch needs a device guard, so it borrows that of "meta".
     """
     if sys.platform != "linux":
         pytest.skip("needs libc10.so")
@@ -92,7 +92,7 @@ def fake_cuda():
     guards = (ctypes.c_void_p * 21).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
     cuda, meta = 1, 14
     before = guards[cuda]
-    guards[cuda] = before or guards[meta]
+    guards[cuda] = before if torch.cuda.is_available() else guards[meta]
     try:
         with FakeTensorMode():
             yield torch.device("cuda", 0)

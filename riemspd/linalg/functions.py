@@ -1,5 +1,7 @@
 """Functions of symmetric and Hermitian matrices: f(U diag(λ) Uᴴ) = U diag(f(λ)) Uᴴ."""
 
+from __future__ import annotations  # torch 2.9 cannot trace those of inner functions
+
 import math
 from collections.abc import Callable
 

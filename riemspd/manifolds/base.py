@@ -1,5 +1,7 @@
 """The operations and statistics that every manifold has, written once."""
 
+from __future__ import annotations  # torch 2.9 cannot trace those of inner functions
+
 from typing import Any
 
 import geoopt

@@ -49,7 +49,7 @@ def _text(value: Any) -> str:
         # A lambda or a closure has no name of its own, so it goes by what it mentions.
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         mentioned = (*value.__code__.co_names, *value.__code__.co_consts, *cells)
-        return _call(value.__name__, {}, *(m for m in mentioned if isinstance(m, Real | str)))
+        return _call(value.__name__, {}, *(m for m in mentioned if isinstance(m, (Real, str))))
     if isinstance(value, Metric):
         public = {name: item for name, item in vars(value).items() if not name.startswith("_")}
         return _call(type(value).__name__, public) if public else type(value).__name__

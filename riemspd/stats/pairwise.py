@@ -1,5 +1,7 @@
 """Fill a table of distances block by block, in bounded memory."""
 
+from __future__ import annotations  # torch 2.9 cannot trace those of inner functions
+
 import functools
 import math
 import os

@@ -1,5 +1,7 @@
 """Cholesky, QR and polar factors."""
 
+from __future__ import annotations  # torch 2.9 cannot trace those of inner functions
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

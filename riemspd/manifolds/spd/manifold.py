@@ -1,5 +1,7 @@
 """The manifold of symmetric or Hermitian positive definite matrices."""
 
+from __future__ import annotations  # torch 2.9 cannot trace those of inner functions
+
 import functools
 import math
 from typing import Any
@@ -41,7 +43,7 @@ class SPD(Definite):
     has_unit = True
     remedy = "is not symmetric and positive definite. Apply projx or riemspd.nn.Shrinkage to it."
 
-    def __init__(self, metric: "str | Metric | Manifold" = "AIRM", power: float = 0.5) -> None:
+    def __init__(self, metric: str | Metric | Manifold = "AIRM", power: float = 0.5) -> None:
         found = metric.metric if isinstance(metric, SPD) else metric
         found = _named(found, power) if isinstance(found, str) else found
         if isinstance(found, Manifold) or not _fills_the_cone(found):
