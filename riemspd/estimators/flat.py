@@ -63,9 +63,9 @@ def check_live(x: Tensor, fitted: Layout, matrices: bool, decoding: bool) -> Non
 
 def _flat(x: Tensor, matrices: bool) -> NDArray:
     """``(trials, bands·C)``: which signals are constant, or which rows of matrices are zero."""
-    last = x[..., -1].numpy(force=True)
-    level = np.zeros_like(last) if matrices or x.shape[-1] == 1 else x[..., 0].numpy(force=True)
-    flat = last == level
+    ends = x[..., :: max(x.shape[-1] - 1, 1)].numpy(force=True)
+    level = np.zeros_like(ends[..., 0]) if matrices or x.shape[-1] == 1 else ends[..., 0]
+    flat = ends[..., -1] == level
     if flat.any():  # only these few rows need to be read whole
         rows = x[torch.from_numpy(flat)].numpy(force=True)
         flat[flat.copy()] = (rows == level[flat][:, None]).all(-1)

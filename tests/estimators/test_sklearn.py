@@ -111,7 +111,7 @@ def rows_as_trials(monkeypatch, estimator):
         turns = np.outer(np.arange(amplitudes.shape[1]) + 1, np.arange(64)) / 64
         return amplitudes * np.sin(2 * np.pi * turns)
 
-    def open_table(X, fitted, time_axis):
+    def open_table(X, *options):
         table = np.asarray(X)
         if table.ndim == 2 and table.dtype.kind in "iufcO":
             table = table.astype(complex if table.dtype.kind == "c" else float)[..., None]
@@ -119,7 +119,7 @@ def rows_as_trials(monkeypatch, estimator):
             sizes = sizes**0.5 if isinstance(estimator, NetworkEstimator) else sizes  # one unit
             matrices = isinstance(estimator, PointEstimator)
             X = sizes * np.eye(sizes.shape[1]) if matrices else waves(sizes)
-        return plain_open(X, fitted, time_axis)
+        return plain_open(X, *options)
 
     monkeypatch.setattr(inputs, "_open", open_table)
 
