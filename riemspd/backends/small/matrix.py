@@ -19,6 +19,7 @@ MAX_SIZE = 128
 WIDTH = 8  # rows are padded to a multiple of this
 SMALLEST, LARGEST = 1e-30, 1e30  # sizes that are safe in float32
 DOUBLE = 2.0**-52
+_WORTH_ALIGNING = 48  # from this width, vectors that straddle cache lines cost more than the call
 
 
 _noise = functools.cache(solver_noise)
@@ -78,7 +79,12 @@ class Matrix:
         self._spectrum: tuple[NDArray, NDArray] | None = None
 
     def _rows(self, count: int) -> NDArray:
-        return np.zeros((count, -(-self.n // WIDTH) * WIDTH))
+        width = -(-self.n // WIDTH) * WIDTH
+        if width < _WORTH_ALIGNING:
+            return np.zeros((count, width))
+        memory = np.zeros(count * width + WIDTH)
+        start = -memory.ctypes.data % (8 * WIDTH) // 8
+        return memory[start : start + count * width].reshape(count, width)
 
     def entries(self) -> NDArray:
         return symmetric(self.raw)
