@@ -85,7 +85,8 @@ def spectra(x: TensorLike, labels: ArrayLike | None = None, *, ax: Axes | None =
     for label, members, (color, _, dashes) in parts:
         opacity = max(len(members) ** -0.25, 0.3)
         look = {"color": color, "linestyle": dashes, "alpha": opacity, "label": label}
-        ax.add_collection(LineCollection(list(lines[members]), **look))
+        ax.add_collection(LineCollection(list(lines[members]), **look), autolim=False)
+    ax.update_datalim(lines.reshape(-1, 2))  # matplotlib 3.8 misplaces a collection on a log axis
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.autoscale_view()
     legend(ax)

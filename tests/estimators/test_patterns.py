@@ -77,4 +77,9 @@ def test_get_coef_reaches_the_sensors():
     assert correlation(np.linalg.svd(moved)[0][:, 0]) > 0.9
     pipeline = make_pipeline(Covariances(), CSP(), head).fit(X, LABELS)
     assert correlation(get_coef(pipeline, "patterns_", inverse_transform=True)[:, 0]) > 0.9
+
+
+def test_get_coef_reads_a_named_step():
+    pytest.importorskip("mne", minversion="1.11")
+    pipeline = make_pipeline(Covariances(), CSP(), LogisticRegression()).fit(X, LABELS)
     assert correlation(get_coef(pipeline, "patterns_", step_name="csp")[0]) > 0.9

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from riemspd import linalg
 from riemspd.manifolds import AIRM, LCM, LEM, FlatMetric, Stiefel
 from riemspd.testing import LAWS, LawViolation, check_law, check_laws
 
-UNSHRUNK = settings(phases=["generate"])
+UNSHRUNK = settings(phases=[Phase.generate])
 
 
 class HalfLog(FlatMetric):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from riemspd import SPD, Correlation, Grassmann, Stiefel
@@ -37,7 +37,7 @@ def test_spd_matrices_keep_to_their_shape_scale_and_condition(x):
     ids=["tiny", "ill-conditioned", "repeated"],
 )
 def test_spd_matrices_include_hard_cases(hard):
-    search = settings(max_examples=500, derandomize=True, phases=["generate"])
+    search = settings(max_examples=500, derandomize=True, phases=[Phase.generate])
     spectra = spd_matrices(3).map(torch.linalg.eigvalsh)
     assert hard(find(spectra, lambda values: bool(hard(values)), settings=search))
 
