@@ -154,7 +154,7 @@ def test_lightning_averages_weights(name, averaging, tmp_path):
     assert manifolds(decoder.model) == manifolds(example.new())
     assert example.call(decoder.model.eval()).isfinite().all()
     checkpoint = trainer.checkpoint_callback.best_model_path
-    # Before torch 2.10, the state of its own SWALR holds a function.
-    plain = averaging != "SWA" or torch.__version__ >= "2.10"
+    # In torch 2.9, the state of its own SWALR holds a function.
+    plain = averaging != "SWA" or "state_dict" in vars(torch.optim.swa_utils.SWALR)
     restored = Decoder.load_from_checkpoint(checkpoint, weights_only=plain)
     lightning.Trainer(**options).test(restored, seeds, verbose=False)
