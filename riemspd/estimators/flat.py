@@ -52,7 +52,7 @@ def check_live(x: Tensor, fitted: Layout, matrices: bool, decoding: bool) -> Non
     flat = _flat(x, matrices)
     if not flat.any():
         return
-    empty = flat.all(1)
+    empty = np.asarray(flat.all(1))
     if decoding and empty.any():
         raise FlatError((int(empty.argmax()),))
     if fitted.live and (lost := flat & fitted.live & ~empty[:, None]).any():
