@@ -6,6 +6,13 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.nn.modules.batchnorm import _BatchNorm
+
+#: The base of torch's batch norms, which is the only class that ``update_bn`` looks for.
+BatchNormBase = _BatchNorm
+
+#: The compiled library, through which the OpenMP that torch itself uses is found.
+LIBRARY = torch._C.__file__
 
 #: Whether a tensor has memory of its own, which those batched by ``torch.autograd`` do not.
 has_storage = torch._C._has_storage

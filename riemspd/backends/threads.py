@@ -25,7 +25,7 @@ def _find_openmp() -> ctypes.CDLL | None:
     torch's workers spin for a while after each of its operations, and would take the cores from
     a second pool. So they are borrowed.
     """
-    library = ctypes.CDLL(torch._C.__file__)
+    library = ctypes.CDLL(_torch.LIBRARY)
     try:
         library.GOMP_parallel_start.argtypes = [Kernel, ctypes.c_void_p, ctypes.c_uint]
         library.GOMP_parallel_start.restype = library.GOMP_parallel_end.restype = None

@@ -4,9 +4,9 @@ from collections.abc import Hashable
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.swa_utils import update_bn
 
+from riemspd._torch import BatchNormBase
 from riemspd.estimators.domains import Groups
 from riemspd.estimators.inputs import Trials
 from riemspd.estimators.neural.examples import Batches, Examples, InOrder, batch_on
@@ -34,7 +34,7 @@ def measure_norms(
     """Replace the batch norms' running statistics, which lag behind the weights."""
     device, norm = network.weight.device, network.norm
     own = set() if norm is None else set(norm.modules())
-    if any(isinstance(m, _BatchNorm) and m not in own for m in network.module.modules()):
+    if any(isinstance(m, BatchNormBase) and m not in own for m in network.module.modules()):
         sample = examples.sample(ENOUGH, randomness.generator)
         batches = Batches(sample, batch_size, randomness.generator)
         with randomness.lent():

@@ -5,13 +5,13 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from riemspd._torch import BatchNormBase
 from riemspd.nn.inputs import check_range
 from riemspd.nn.module import ManifoldModule
 
 
-class Momentum(_BatchNorm):
+class Momentum(BatchNormBase):
     """A batch norm that holds nothing but a momentum, and is never called.
 
     ``update_bn`` and Lightning's weight averaging only see torch's own batch norms, and set their
