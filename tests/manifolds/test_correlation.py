@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from benchmarks.oracle import Matrix, exact, mp, rounded
 from riemspd import SPD, Correlation, linalg
+from riemspd.manifolds.flat import NEAR
 from riemspd.stats.pairwise import RESOLVED
 from tests.geometry_support import assert_near, each_dtype, eps, gradient, points
 
@@ -56,15 +57,17 @@ def test_distances_and_gradients_keep_their_relative_accuracy(M, dtype, fraction
     x, y = x.to(dtype), x.lerp(far, max(fraction, 30 * eps(dtype))).to(dtype)
     tolerance = 8 * Matrix(x).condition * eps(dtype)
     expected = true_dist(M, exact(x), exact(y))
+    # LSM subtracts the charts of a pair that is not close, so its error is theirs, an absolute one.
+    lost = max(1, float(1 / expected)) if M.metric.name == "LSM" and expected > NEAR / 2 else 1
     for found in M.dist(x, y), M.norm(x, M.logmap(x, y)):
-        assert found.item() == pytest.approx(float(expected), rel=tolerance, abs=0)
+        assert found.item() == pytest.approx(float(expected), rel=lost * tolerance, abs=0)
     # A table subtracts the charts of all pairs that are further apart than RESOLVED.
     found = M.cdist(torch.stack([x, y]))[0, 1]
     assert found.item() == pytest.approx(float(expected), rel=tolerance / RESOLVED, abs=0)
     u, h = M.proju(x, torch.randn_like(x)), mp.mpf(10) ** -35
     slope = (true_dist(M, exact(x) + h * exact(u), exact(y)) - expected) / h
     found = gradient(M.dist, x, y)[0]
-    assert abs((found * u).sum() - float(slope)) <= tolerance * found.norm() * u.norm()
+    assert abs((found * u).sum() - float(slope)) <= lost * tolerance * found.norm() * u.norm()
 
 
 @each_metric

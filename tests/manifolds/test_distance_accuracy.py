@@ -8,7 +8,8 @@ import torch
 
 from benchmarks import oracle
 from benchmarks.oracle import Matrix, exact, neighbour, relative_error, rotated, spread
-from riemspd import SPD
+from riemspd import SPD, linalg
+from riemspd.manifolds.flat import NEAR
 from tests.geometry_support import DTYPES, SCALES, copies, each_path, eps, gradient
 
 N = 4
@@ -62,6 +63,17 @@ def answers(metric, dtype):
     }
 
 
+def magnification(metric, point, distance, slope):
+    """How much more than each logarithm the gradient of LEM's distance may be off.
+
+    It is Dlog[Δ]/‖Δ‖ for their difference Δ. Unless the pair is close, Δ has the absolute error of
+    the logarithms, and Dlog stretches that by up to 1/λmin, whatever it does to Δ itself.
+    """
+    if metric != "LEM" or distance <= 2 * NEAR:
+        return 1
+    return max(1, float(1 / (distance * slope.norm() * linalg.eigvalsh(linalg.widest(point))[0])))
+
+
 @each_path
 @pytest.mark.parametrize(
     "dtype",
@@ -84,9 +96,11 @@ def test_distance_and_gradients(metric, dtype, count):
         # Weighted so that the gradient fits the dtype, as for a loss of order one.
         weight = 1 / distance.item() if metric == "PEM-" else 1
         found = gradient(lambda x, y, weight=weight: weight * M.dist(x, y), x, y)
-        for argument, one, slope in zip("xy", found, slopes, strict=True):
+        for argument, point, one, slope in zip("xy", (x, y), found, slopes, strict=True):
             if torch.finfo(dtype).tiny < eps(dtype) * weight * slope.norm() < 1e30:
-                errors[f"gradient in {argument}"] = relative_error(one[-1], weight * slope)
+                error = relative_error(one[-1], weight * slope)
+                error /= magnification(metric, point[0], distance, slope)
+                errors[f"gradient in {argument}"] = error
         faults += [f"{k}, {name}: {e:.2g} > {bound:.2g}" for k, e in errors.items() if e > bound]
     assert not faults, "\n".join(faults)
 
