@@ -6,7 +6,7 @@ import torch
 import riemspd
 from riemspd import SPD, linalg
 from tests.device_support import Counts, as_on_a_device, fake_device
-from tests.geometry_support import assert_near, each_metric, gradient, points, tangents
+from tests.geometry_support import assert_near, each_metric, eps, gradient, points, tangents
 
 # Each takes one point x, and K points y and tangent vectors u.
 METHODS = {
@@ -60,7 +60,7 @@ def test_a_deferred_call_reads_nothing_and_gives_the_same(M, method):
         return (METHODS | ITERATIVE)[method](M, *given)
 
     x, y, u = inputs()
-    y[0] = y[1] * (1 + 1e-9)
+    y[0] = y[0] if method == "median" else y[1] * (1 + 1e-9)  # the median's close pair is below
     x = y[2] + 1e-9 * u[0] if method in ("dist", "dist2", "logmap") else x
     with as_on_a_device() as counts, riemspd.deferred_checks():
         found, slopes = function(x, y, u), gradient(function, x, y, u)
@@ -68,6 +68,22 @@ def test_a_deferred_call_reads_nothing_and_gives_the_same(M, method):
     torch.testing.assert_close(found, function(x, y, u), rtol=1e-10, atol=1e-11 * found.abs().max())
     for slope, expected in zip(slopes, gradient(function, x, y, u), strict=True):
         assert_near(slope, expected, 1e-8, expected.abs().max())
+
+
+@pytest.mark.slow
+@each_metric
+@pytest.mark.parametrize("gap", [1e-3, 1e-6, 1e-9])
+def test_a_deferred_median_between_two_close_points(M, gap):
+    y = inputs()[1]
+    y[0] = y[1] * (1 + gap)
+    with riemspd.deferred_checks():
+        found, (slope,) = M.median(y), gradient(M.median, y)
+    expected, (expected_slope,) = M.median(y), gradient(M.median, y)
+    assert_near(found, expected, 1e-11)
+    # The gradient depends on the directions to the points. An error in the median, which is at
+    # least its rounding, turns the direction to the nearest by that error over their distance.
+    turn = (M.dist(found, expected) + 16 * eps(y.dtype)) / M.dist(expected, y).min()
+    assert_near(slope, expected_slope, 1e-10 + 2 * turn, expected_slope.abs().max())
 
 
 @each_metric
