@@ -62,5 +62,6 @@ for _ in range(10):
 
 with torch.no_grad():
     accuracy = (model.eval()(X[n_train:]).argmax(1) == y[n_train:]).float().mean()
-print(f"rank {rank}: scale {model.scale.amplitude:.4e} V, held-out accuracy {accuracy:.2f}")
+report = f"rank {rank}: scale {model.scale.amplitude:.4e} V, held-out accuracy {accuracy:.2f}\n"
+print(report, end="")  # in one write, or the ranks' lines could run into each other
 dist.destroy_process_group()
