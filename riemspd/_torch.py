@@ -24,6 +24,8 @@ in_func_transform = torch._C._are_functorch_transforms_active
 norms = torch._foreach_norm
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_AUTOGRAD = ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView")
+_LAZY = ("Conjugate", "Negative", "ZeroTensor")
 _COARSE = ("tf32", "bf16")
 _TRACERS = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 
@@ -39,10 +41,13 @@ def coarse_products() -> bool:
     return setting("cuda", "matmul") in _COARSE or setting("mkldnn", "matmul") in _COARSE
 
 
-def autograd_restored() -> Any:
-    """A block in which autograd works, which it does not inside an operator's own code."""
+def dispatch_restored(autograd: bool) -> Any:
+    """A block for an operator's code, in which ``.mH`` conjugates and, if asked, autograd works.
+
+    A dispatch mode turns lazy conjugation off, and a compiled graph first runs under one.
+    """
     excluded, keys = torch._C._dispatch_tls_local_exclude_set(), torch._C.DispatchKey
-    for name in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
+    for name in _LAZY + _AUTOGRAD if autograd else _LAZY:
         excluded = excluded.remove(getattr(keys, name))
     return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from riemspd import deferred_checks, linalg
+from tests.device_support import Counts
 from tests.linalg.cases import FUNCTIONS, definite
 
 BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
@@ -41,9 +42,16 @@ def test_compiles_whole(backend):
 
 
 @pytest.mark.slow
-def test_compiles_hermitian_matrices():
-    compiled = torch.compile(Everything(), fullgraph=True, backend="aot_eager")
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_compiles_hermitian_matrices(backend):
+    compiled = torch.compile(Everything(), fullgraph=True, backend=backend)
     assert_as_eager(compiled, torch.complex128)
+
+
+def test_a_graph_keeps_its_conjugations_under_a_dispatch_mode():
+    exported = torch.export.export(Everything(), (definite(3, 4, dtype=torch.complex128),))
+    with Counts():
+        assert_as_eager(exported.module(), torch.complex128)
 
 
 def test_an_exported_program_is_saved_and_differentiated():

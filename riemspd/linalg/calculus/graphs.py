@@ -87,21 +87,21 @@ def _fresh(x: Tensor) -> Tensor:
 
 
 def _forward(description: str, numbers: list[float], keep: bool, inputs: list[Tensor]) -> list:
-    with torch.no_grad():
+    with _torch.dispatch_restored(autograd=False), torch.no_grad():
         value, kept = _rebuild(description, *map(float, numbers)).forward(keep, *inputs)
-    return [inputs[0].new_zeros((), dtype=torch.bool), _fresh(value), *map(_fresh, kept)]
+        return [inputs[0].new_zeros((), dtype=torch.bool), _fresh(value), *map(_fresh, kept)]
 
 
 def _pullback(
     description: str, numbers: list[float], needs: list[bool], grad: Tensor, saved: list[Tensor]
 ) -> list[Tensor]:
-    with _torch.autograd_restored(), torch.no_grad():
+    with _torch.dispatch_restored(autograd=True), torch.no_grad():
         found = _rebuild(description, *numbers).pullback(grad, needs, *saved)
-    return [
-        x.new_zeros(x.shape) if g is None else _fresh(g.sum_to_size(x.shape).to(x.dtype))
-        for g, x, need in zip(found, saved, needs, strict=False)
-        if need
-    ]
+        return [
+            x.new_zeros(x.shape) if g is None else _fresh(g.sum_to_size(x.shape).to(x.dtype))
+            for g, x, need in zip(found, saved, needs, strict=False)
+            if need
+        ]
 
 
 def _keep(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
