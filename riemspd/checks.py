@@ -24,11 +24,21 @@ _NEVER = 2**62
 _EXPLAINED = 256  # so many recent checks keep the tensors for a detailed error
 
 
+def capturing() -> bool:
+    """Whether work on the GPU is being recorded into a CUDA graph, rather than done."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
 class Ledger:
-    """The checks not yet read back, and the state to restore if one of them failed."""
+    """The checks not yet read back, and the state to restore if one of them failed.
+
+    One that was ``captured`` belongs to a CUDA graph, and each replay makes its checks anew.
+    """
 
     def __init__(self, deferred: bool) -> None:
         self.deferred, self.closed, self.passed = deferred, False, False
+        self.captured = deferred and capturing()
+        self.inner: Ledger | None = None  # for a graph that is captured inside this block
         self.handlers: list[Handler] = []
         self.count = 0
         # For each device and message, the number of the first check that failed.
@@ -68,7 +78,11 @@ class Ledger:
     def raise_first(self) -> None:
         """Read the checks back, and raise for the first that failed."""
         failed = self.failed()
-        if failed is None or _torch.traced(failed) or not failed:
+        if failed is None or _torch.traced(failed):
+            return
+        if capturing():
+            raise RuntimeError("To capture a CUDA graph, add riemspd.deferred_checks() inside it.")
+        if not failed:
             return
         self.undo()
         earlier = [(int(number), message) for (_, message), number in self.first.items()]
@@ -87,6 +101,10 @@ class Ledger:
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         _thread.ledger, self.closed = None, True
+        if self.captured:  # nothing has run yet, so there is nothing to read
+            if error is None:
+                self.settle()
+            return
         if error is not None:
             self.undo()
         # A noted failure came first, and may be what caused the error.
@@ -114,7 +132,16 @@ def _using(ledger: Ledger | None) -> Iterator[None]:
 
 def current() -> Ledger | None:
     """The ledger of this thread's outermost public call or ``deferred_checks``."""
-    return None if torch.compiler.is_compiling() else _thread.ledger
+    return None if torch.compiler.is_compiling() else _open_ledger()
+
+
+def _open_ledger() -> Ledger | None:
+    ledger = _thread.ledger
+    if ledger is None or not ledger.deferred or ledger.captured or not capturing():
+        return ledger
+    # A graph must not depend on earlier checks, and its own mean nothing until it is replayed.
+    ledger.inner = ledger.inner or Ledger(deferred=True)
+    return ledger.inner
 
 
 def resumed(ledger: Ledger | None) -> Any:
@@ -134,6 +161,9 @@ def deferred_checks() -> Iterator[Ledger]:
     A training step that fails, and every step after it, changes no weight, statistic or
     optimiser state. Results computed after a failure are meaningless.
 
+    Inside ``torch.cuda.graph``, leaving raises nothing and each replay stands alone. Call
+    ``raise_first()`` on what the block yields to raise the failure of the latest replay.
+
     >>> import riemspd
     >>> with deferred_checks():
     ...     y = riemspd.linalg.logm(-torch.eye(2))
@@ -142,7 +172,7 @@ def deferred_checks() -> Iterator[Ledger]:
     riemspd.linalg.errors.MatrixError: x is not positive definite: ...
     """
     outer = _thread.ledger
-    if outer is not None and outer.deferred:
+    if outer is not None and outer.deferred and outer.captured == capturing():
         yield outer
         return
     with _using(None), Ledger(deferred=True) as ledger:
@@ -218,8 +248,8 @@ def refuse(failed: Tensor, message: str, explain: Explain | None = None) -> None
         return
     if failed.is_meta or not maybe(failed):
         return
-    ledger = _thread.ledger
-    if ledger is None or (on_host(failed) and not ledger.deferred):
+    ledger = _open_ledger()
+    if ledger is None or (on_host(failed) and (ledger.captured or not ledger.deferred)):
         if unwrapped(failed).any():
             raise explain() if explain else ValueError(message)
     elif _torch.in_func_transform():  # whose tensors do not outlive it
@@ -249,7 +279,7 @@ class explaining:
 
 
 def _remember(state: Tensor) -> None:
-    ledger = _thread.ledger
+    ledger = _open_ledger()
     if ledger is not None and state.data_ptr() not in ledger.previous:
         state = state.detach()
         ledger.previous[state.data_ptr()] = state, state.clone()
@@ -272,11 +302,16 @@ def settle() -> None:
         ledger.settle()
 
 
+def define_operator(name: str, schema: str, function: Callable[..., Any]) -> None:
+    """Define ``torch.ops.riemspd.<name>``. It acts through Python, which a replay would skip."""
+    torch.library.define(f"riemspd::{name}", schema, tags=torch.Tag.cudagraph_unsafe)
+    torch.library.impl(f"riemspd::{name}", "default", function)
+
+
 def reporting_operator(schema: str, function: Callable[..., None]) -> None:
     """Define ``torch.ops.riemspd.<name>``, by which a compiled graph reaches these checks."""
     name = schema.partition("(")[0]
-    torch.library.define(f"riemspd::{name}", f"{schema.removeprefix(name)} -> ()")
-    torch.library.impl(f"riemspd::{name}", "default", function)
+    define_operator(name, f"{schema.removeprefix(name)} -> ()", function)
     torch.library.register_fake(f"riemspd::{name}", lambda *arguments: None)
     _torch.keep_in_graphs(name)
 

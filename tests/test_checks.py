@@ -1,6 +1,8 @@
 """When failures are raised, and what they leave behind."""
 
 import threading
+from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -65,3 +67,40 @@ def test_deferring_holds_for_its_own_thread_alone():
         thread.start()
         thread.join()
         assert found == [True] and not checks.can_look(torch.ones(1))
+
+
+def as_in_a_capture():
+    """The work is still done, so its results stand for those of a replay."""
+    return mock.patch.object(checks, "capturing", lambda: True)
+
+
+@pytest.mark.parametrize("around", [nullcontext, deferred_checks])
+def test_a_captured_block_reads_nothing_and_raises_when_asked(around):
+    state = torch.zeros(())
+    with as_on_a_device() as counts, around(), as_in_a_capture(), deferred_checks() as ledger:
+        checks.write(state, state + 1)
+        checks.refuse(torch.tensor(True), "in the graph")
+    assert counts.reads == 0 and state == 0
+    with pytest.raises(ValueError, match="in the graph"):
+        ledger.raise_first()
+
+
+def test_a_capture_shares_no_checks_with_the_block_around_it():
+    state = torch.zeros(())
+    with as_on_a_device(), deferred_checks(), as_in_a_capture():
+        step(state, -1)
+    with as_on_a_device(), pytest.raises(ValueError, match="negative -2"), deferred_checks():
+        step(state, -2)
+        with as_in_a_capture():
+            step(state, 4)
+    assert state == 4
+
+
+def test_an_eager_call_in_a_capture_names_the_remedy():
+    with as_on_a_device(), as_in_a_capture(), pytest.raises(RuntimeError, match="deferred_checks"):
+        checks.checked(step)(torch.zeros(()), 1)
+
+
+@pytest.mark.parametrize("name", ["forward", "pullback", "refuse", "remember"])
+def test_the_compiler_keeps_our_operators_out_of_cuda_graphs(name):
+    assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.riemspd, name).default.tags

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from riemspd import _torch
+from riemspd import _torch, checks
 from riemspd.linalg.tensors import TensorLike, as_tensor
 
 
@@ -36,6 +36,7 @@ _cached_layout = functools.lru_cache(maxsize=32)(torch.inference_mode(False)(_ne
 def _layout(n: int, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Flat index of each upper entry, position in the triangle of each entry, and weights."""
     fleeting = _torch.traced(like) or _torch.in_func_transform()  # tensors made there die with it
+    fleeting = fleeting or (like.is_cuda and checks.capturing())  # a graph may outlive the cache
     return (_new_layout if fleeting else _cached_layout)(n, like.device, like.real.dtype)
 
 

@@ -118,11 +118,11 @@ def _backward(ctx: Any, grads: Sequence[Tensor]) -> tuple:
 
 
 for _name, _arguments, _function in (
-    ("riemspd::forward", "bool keep, Tensor[] inputs", _forward),
-    ("riemspd::pullback", "bool[] needs, Tensor grad, Tensor[] saved", _pullback),
+    ("forward", "bool keep, Tensor[] inputs", _forward),
+    ("pullback", "bool[] needs, Tensor grad, Tensor[] saved", _pullback),
 ):
-    torch.library.define(_name, f"(str operation, Scalar[] numbers, {_arguments}) -> Tensor[]")
-    torch.library.impl(_name, "default", _function)
+    _schema = f"(str operation, Scalar[] numbers, {_arguments}) -> Tensor[]"
+    checks.define_operator(_name, _schema, _function)
 torch.library.register_fake("riemspd::forward", _forward)
 torch.library.register_fake(
     "riemspd::pullback",
