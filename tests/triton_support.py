@@ -18,6 +18,7 @@ from triton.backends.compiler import GPUTarget
 from riemspd.backends.triton import backend
 
 CALLS = {
+    "faulty": backend.faulty,
     "eigh": lambda x: backend.eigh(x, True, True),
     "eigh, values": lambda x: backend.eigh(x, False, True),
     "cholesky": lambda x: backend.cholesky(x, False),
@@ -31,6 +32,9 @@ CALLS = {
     "svd, tall": lambda x: backend.svd(x[..., :3]),
     "orthonormalize": backend.orthonormalize,
     "orthonormalize, tall": lambda x: backend.orthonormalize(x[..., :3]),
+    "congruence": lambda x: backend.congruence(x, x, True),
+    "congruence, tall": lambda x: backend.congruence(x[..., :3], x, True),
+    "congruence, wide": lambda x: backend.congruence(x[..., :3, :], x[..., :3, :3], True),
     "compose": lambda x: backend.compose(x, x[:, 0]),
     "compose, tall": lambda x: backend.compose(x[..., :3], x[:, 0, :3]),
     "weigh": lambda x: backend.weigh(x, x, x),

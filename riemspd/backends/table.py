@@ -5,7 +5,6 @@ its tensors: ``accepts`` says whether it can do the work, and ``prefers`` whethe
 """
 
 import functools
-import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -18,15 +17,12 @@ from riemspd import _torch
 from riemspd.backends import plain
 from riemspd.backends.cpu import backend as cpu
 from riemspd.backends.small import backend as small
+from riemspd.backends.triton import backend as triton
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_MODULES = {
-    "torch": "riemspd.backends.plain",
-    "cpu": "riemspd.backends.cpu.backend",
-    "triton": "riemspd.backends.triton.backend",
-}
+_MODULES = {"torch": plain, "cpu": cpu, "triton": triton}
 
 #: The back end that ``use_backend`` named. Not for each thread, since a GPU's backward has its own.
 forced: ModuleType | None = None
@@ -47,7 +43,7 @@ def use_backend(name: str) -> Iterator[None]:
     global forced
     if name not in _MODULES:
         raise ValueError(f"Unknown back end {name!r}. Use one of {', '.join(_MODULES)}.")
-    before, forced = forced, importlib.import_module(_MODULES[name])
+    before, forced = forced, _MODULES[name]
     try:
         yield
     finally:
@@ -60,7 +56,7 @@ def choose(name: str, *tensors: Tensor) -> ModuleType:
         return plain
     if forced is plain:
         return plain
-    for backend in (forced,) if forced else (small, cpu):
+    for backend in (forced,) if forced else (small, cpu) if tensors[0].is_cpu else (triton,):
         chosen = hasattr(backend, name) and (forced or backend.prefers(name, *tensors))
         if chosen and backend.accepts(name, *tensors):
             return backend

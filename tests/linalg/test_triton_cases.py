@@ -88,6 +88,7 @@ def test_larger_sizes(n, dtype):
     assert_factors(stubborn(n, dtype))
     x, y = points(2, n=n, condition=1e3, dtype=dtype)
     kernels.assert_cholesky(x)
+    kernels.assert_congruence(x, y)
     kernels.assert_airm(x, torch.stack([y, x + 1e-6 * y]))
     values, vectors = torch.linalg.eigh(x.double())
     assert_near(linalg.logm(x), vectors * values.log() @ vectors.mT, 1e3 * eps(dtype))
@@ -156,7 +157,13 @@ def test_distances_across_scales(dtype):
 def test_the_one_faulty_matrix_is_found(entry, message):
     x = torch.eye(3).repeat(2, 1, 1)
     x[1, 0, 2] = entry
-    for function in (linalg.eigh, linalg.cholesky, lambda x: linalg.rectify(x, 0.1)):
+    for function in (
+        linalg.eigh,
+        linalg.cholesky,
+        linalg.check_symmetric,
+        lambda x: linalg.rectify(x, 0.1),
+        lambda x: linalg.congruence(x[0], x),
+    ):
         with pytest.raises(ValueError, match=rf"x\[1\] {message}"):
             function(x)
     with pytest.raises(ValueError, match=rf"y\[1\] {message}"):
@@ -205,6 +212,13 @@ def test_known_factors_give_the_same_pencil():
 
 def test_operands_broadcast():
     kernels.assert_airm(points(2, 1, n=2), points(3, n=2))
+    kernels.assert_congruence(points(2, 1, n=2), points(3, n=2))
+
+
+@each_dtype
+@pytest.mark.parametrize("n, m", [(3, 3), (17, 2), (2, 17)])
+def test_congruences_that_shrink_and_grow(n, m, dtype):
+    kernels.assert_congruence(torch.randn(n, m, dtype=dtype), stubborn(n, dtype))
 
 
 @each(MODELS, quick=["SPDNet"] if INTERPRETED else None)

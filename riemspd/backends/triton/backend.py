@@ -7,7 +7,7 @@ from torch import Tensor
 
 from riemspd import _torch
 from riemspd.backends.shapes import batch_shape
-from riemspd.backends.triton.launch import MAX_TILE, launch, packed, repeating
+from riemspd.backends.triton.launch import MAX_TILE, launch, packed, repeating, runs_on
 
 #: Jacobi finds the small eigenvalues of a graded matrix, so that they need no second look.
 RELATIVE_ACCURACY = True
@@ -21,9 +21,11 @@ def accepts(primitive: str, *tensors: Tensor) -> bool:
             return False
     # The last operand of compose, and the first of log_differential, holds eigenvalues.
     n, m = tensors[1 if primitive == "log_differential" else 0].shape[-2:]
-    fits = m <= n <= MAX_TILE and (m == n or primitive in ("svd", "orthonormalize", "compose"))
-    runs = device.type == ("cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda")
-    return fits and runs and dtype in (torch.float32, torch.float64)
+    tall = m < n and primitive in ("svd", "orthonormalize", "compose")
+    fits = max(n, m) <= MAX_TILE and (m == n or tall or primitive == "congruence")
+    if not (fits and dtype in (torch.float32, torch.float64)):
+        return False
+    return device.type == "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else runs_on(device)
 
 
 def prefers(primitive: str, *tensors: Tensor) -> bool:
@@ -33,6 +35,13 @@ def prefers(primitive: str, *tensors: Tensor) -> bool:
 
 def _status(like: Tensor, batch: tuple[int, ...]) -> Tensor:
     return like.new_empty(batch, dtype=torch.bool)
+
+
+def faulty(x: Tensor) -> Tensor:
+    """Which matrices are not finite and symmetric."""
+    failed = _status(x, x.shape[:-2])
+    launch("faulty", x.shape[:-2], x.shape[-1:], packed(x), failed)
+    return failed
 
 
 def eigh(x: Tensor, vectors: bool, sort: bool) -> tuple[Tensor, Tensor | None, Tensor]:
@@ -94,6 +103,14 @@ def orthonormalize(x: Tensor) -> Tensor:
     out = x.new_empty(x.shape)
     launch("orthonormalize", x.shape[:-2], x.shape[-2:], packed(x), out)
     return out
+
+
+def congruence(w: Tensor, x: Tensor, check: bool = False) -> tuple[Tensor, Tensor | None]:
+    """WᵀXW for the symmetric part of X, and with ``check`` which X are faulty."""
+    batch, (n, m) = batch_shape(w, x), w.shape[-2:]
+    out, failed = x.new_empty(*batch, m, m), _status(x, batch)
+    launch("congruence", batch, (n, m), *repeating(w, batch), *repeating(x, batch), out, failed)
+    return out, failed if check else None
 
 
 def compose(vectors: Tensor, values: Tensor) -> Tensor:

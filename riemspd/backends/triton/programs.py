@@ -4,6 +4,9 @@ Tensors are contiguous, and a result that is None is not wanted. An operand with
 that many matrices, which repeat along the batch. N and M are the sides of the tile for n and m.
 """
 
+import inspect
+from collections.abc import Callable
+
 import triton
 import triton.language as tl
 
@@ -30,10 +33,19 @@ from riemspd.backends.triton.triangular import factorize, substitute
 
 CLOSE = tl.constexpr(tolerances.CLOSE)
 
-# Triton would compile again for each integer argument that is 1 or a multiple of 16.
-kernel = triton.jit(
-    do_not_specialize=["n", "m", "x_count", "y_count", "l_count", "r_count", "u_count", "d_count"]
-)
+
+def kernel(function: Callable[..., None]) -> triton.JITFunction:
+    """Triton would compile again for each number that is 1, and each number or address of 16k."""
+    parameters = inspect.signature(function).parameters.values()
+    varying = [parameter.name for parameter in parameters if parameter.annotation is tl.tensor]
+    return triton.jit(function, do_not_specialize=varying)
+
+
+@kernel
+def faulty(x: tl.tensor, failed: tl.tensor, n: tl.tensor, N: tl.constexpr) -> None:
+    """X → whether it is not finite and symmetric."""
+    _, sound = symmetrize(load(x, item(), n, n, N, N))
+    tl.store(failed + item(), ~sound)
 
 
 @kernel
@@ -179,6 +191,26 @@ def orthonormalize(
     for j in range(m):
         q = extend(q, column(a, j), j, n)
     store(out, q, n, m)
+
+
+@kernel
+def congruence(
+    basis: tl.tensor,
+    u_count: tl.tensor,
+    x: tl.tensor,
+    x_count: tl.tensor,
+    out: tl.tensor,
+    failed: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    N: tl.constexpr,
+    M: tl.constexpr,
+) -> None:
+    """An n × m W, X → WᵀXW."""
+    w = load(basis, item() % u_count, n, m, N, M)
+    a, sound = symmetrize(load(x, item() % x_count, n, n, N, N))
+    store(out, sym(multiply(tl.trans(w), multiply(a, w))), m, m)
+    tl.store(failed + item(), ~sound)
 
 
 @kernel
