@@ -1,5 +1,8 @@
 """The primitives on plain torch: any device, any batch, any transform."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -14,8 +17,17 @@ from riemspd.backends.entries import (
     magnitude,
     sym,
 )
-from riemspd.backends.threads import spread
+from riemspd.backends.threads import joined, spread
 from riemspd.backends.tolerances import CLOSE, resolution, suspect_pivot
+
+_CUSOLVER_BATCH = 2**14  # its eigensolver refuses about twice as many matrices
+
+
+def _decompose(function: Callable[[Tensor], Any], x: Tensor) -> Any:
+    """One of torch's decompositions, in the pieces that suit the device."""
+    if checks.on_host(x) or _torch.traced(x) or x.shape[:-2].numel() <= _CUSOLVER_BATCH:
+        return spread(function, x)
+    return joined([*map(function, x.flatten(0, -3).split(_CUSOLVER_BATCH))], x.shape[:-2])
 
 
 def _symmetrized(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,7 +52,7 @@ def invert(low: Tensor) -> Tensor:
 
 def eigh(x: Tensor, vectors: bool, sort: bool) -> tuple[Tensor, Tensor | None, Tensor]:
     x, failed = _symmetrized(x)
-    found = spread(torch.linalg.eigh if vectors else torch.linalg.eigvalsh, x)
+    found = _decompose(torch.linalg.eigh if vectors else torch.linalg.eigvalsh, x)
     values, basis = found if vectors else (found, None)
     return values, basis, failed | (values * 0).sum(-1).isnan()
 
@@ -89,7 +101,7 @@ def pencil(
 
 def svd(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     finite = x.nan_to_num(0.0, 0.0, 0.0)  # or LAPACK would raise
-    left, values, right = spread(lambda x: torch.linalg.svd(x, full_matrices=False), finite)
+    left, values, right = _decompose(lambda x: torch.linalg.svd(x, full_matrices=False), finite)
     # With clustered values, divide and conquer leaves its vectors short of orthonormal.
     return _polished(left), values, _polished(right.mH)
 

@@ -110,6 +110,11 @@ def spread(function: Callable[[Tensor], Any], x: Tensor) -> Any:
     for result in results:
         if isinstance(result, Exception):
             raise result
+    return joined(results, batch)
+
+
+def joined(results: list[Any], batch: tuple[int, ...]) -> Any:
+    """One result for a ``batch`` from those of its pieces, each a tensor or a tuple of them."""
     if isinstance(results[0], Tensor):
         return torch.cat(results).unflatten(0, batch)
     return tuple(torch.cat(parts).unflatten(0, batch) for parts in zip(*results, strict=True))
