@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from riemspd import models, nn
+from tests.device_support import needs_cuda
 from tests.habits_support import (
     EXAMPLES,
     LAYERS,
@@ -20,8 +21,6 @@ from tests.habits_support import (
     manifolds,
 )
 from tests.layers_support import F64, assert_near, assert_unchanged, snapshot
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 def test_no_module_is_missing():
