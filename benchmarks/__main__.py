@@ -18,13 +18,16 @@ SUITES = {
     "large": ["geometry.large"],
     "hermitian": ["geometry.hermitian"],
     "manifolds": ["manifolds.highlights"],
+    "gpu": ["gpu.batches", "gpu.steps", "gpu.captured_steps"],
+    "kernels": ["kernels.sweep"],
     "geometry": ["geometry.sweep"],
     "layers": ["layers.sweep", "training.sweep"],
     "models": ["models.sweep"],
     "estimators": ["estimators.sweep", "networks.sweep"],
 }
 SWEEP = ["geometry", "layers", "models", "estimators"]  # hundreds of cases, so one round of each
-GROUPS = {"sweep": SWEEP, "all": list(SUITES)}
+ON_CUDA = ["gpu", "kernels"]
+GROUPS = {"sweep": SWEEP, "all": [suite for suite in SUITES if suite not in ON_CUDA]}
 MANY = 5
 
 
@@ -70,21 +73,24 @@ def summary(results):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = ", ".join([*SUITES, *GROUPS])
-    parser.add_argument("suites", nargs="*", default=["highlights"], help=f"any of {names}")
+    parser.add_argument("suites", nargs="*", help=f"any of {names}; default highlights or gpu")
     parser.add_argument("--match", default="", help="run only the cases that match this pattern")
     parser.add_argument("--device", default="cpu", type=torch.device)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, help="default 5, and 1 in the sweep")
     options = parser.parse_args()
-    suites = [suite for name in options.suites for suite in GROUPS.get(name, [name])]
+    device = options.device
+    asked = options.suites or ["gpu" if device.type == "cuda" else "highlights"]
+    suites = [suite for name in asked for suite in GROUPS.get(name, [name])]
     if unknown := set(suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}")
+    if device.type != "cuda" and set(suites) & set(ON_CUDA):
+        parser.error(f"{' and '.join(ON_CUDA)} need --device cuda")
 
     warnings.simplefilter("ignore")  # the peers' notices about convergence
     if options.threads != torch.get_num_threads():
         torch.set_num_threads(options.threads)
     chosen = [(s, case) for s in suites for case in cases(s) if re.search(options.match, case.name)]
-    device = options.device
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else device
     print(f"torch {torch.__version__} on {where}, {options.threads} threads\n")
     print(timing.HEADER)

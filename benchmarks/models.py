@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks import inputs, peers
 from benchmarks.timing import OURS, Case
-from riemspd import deferred_checks, models, nn
+from riemspd import deferred_checks, linalg, models, nn
 from riemspd.optim import RiemannianAdam
 
 CLASSES = 4
@@ -77,6 +77,24 @@ def training_step(who, module, run, x):
     return deferred_checks()(step) if who == OURS and not x.is_cpu else step
 
 
+def captured_step(who, module, run, x):
+    """Our step as a CUDA graph. The peer's cannot be one, since torch's eigh waits for the GPU."""
+    step = training_step(who, module, run, x)
+    if who != OURS:
+        return step
+    graph = torch.cuda.CUDAGraph()
+    with linalg.use_backend("triton"):
+        step()
+        with torch.cuda.graph(graph), deferred_checks() as checks:
+            step()
+
+    def replay(step=step):  # which keeps the tensors of the graph alive
+        graph.replay()
+        checks.raise_first()
+
+    return replay
+
+
 def prediction(who, module, run, x):
     training_step(who, module, run, x)()
     module.eval()
@@ -92,7 +110,8 @@ def case(name, trials, chans, samples, work=training_step):
             for who, (module, run) in contestants.items()
         }
 
-    what = f"step, {trials} trials" if work is training_step else "one prediction"
+    what = f"{'captured ' * (work is captured_step)}step, {trials} trials"
+    what = "one prediction" if work is prediction else what
     size = f"{chans}×{chans}" if name in ("SPDNet", "SPDNetAE") else f"{chans}×{samples}"
     if name == "RHOP":
         size = f"{samples // 10} tokens of {3 * chans}"
