@@ -5,11 +5,13 @@ from riemspd._extras import requires_extra
 with requires_extra("estimators"):
     from riemspd.estimators.auto.estimators import AutoClassifier, AutoRegressor
     from riemspd.estimators.classify import MDM
-    from riemspd.estimators.cluster import KMeans, Potato
+    from riemspd.estimators.cleaning import BadDataWarning
+    from riemspd.estimators.cluster import KMeans
     from riemspd.estimators.interpret import patterns
     from riemspd.estimators.neural.classifier import SPDClassifier
     from riemspd.estimators.neural.regressor import SPDRegressor
     from riemspd.estimators.pipelines import adapt
+    from riemspd.estimators.potato import Potato
     from riemspd.estimators.scoring import scorer
     from riemspd.estimators.signals import Covariances, FilterBank
     from riemspd.estimators.spatial import CSP, SPoC
@@ -21,6 +23,7 @@ __all__ = [
     "MDM",
     "AutoClassifier",
     "AutoRegressor",
+    "BadDataWarning",
     "Covariances",
     "FilterBank",
     "KMeans",

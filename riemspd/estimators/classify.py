@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor
 
+from riemspd.estimators.coordinates import Coordinates, Scale
 from riemspd.estimators.domains import DomainClassifier
-from riemspd.estimators.frame import Frame, Scale
 from riemspd.estimators.interpret import patterns_by_band
 from riemspd.estimators.points import RecenteringEstimator, class_centers, squared_distances
 from riemspd.estimators.targets import read_labels
@@ -30,7 +30,7 @@ class MDM(DomainClassifier, RecenteringEstimator):
     Attributes:
         classes_: the sorted labels.
         covmeans_: the weighted centre of each class's (recentred) matrices.
-        domains_: the labels of the stored domains.
+        scale_, screen_, domains_: as for :class:`TangentSpace`.
 
     >>> MDM().fit([[[1.0]], [[9.0]]], ["rest", "move"]).predict([[[2.0]], [[4.0]]]).tolist()
     ['rest', 'move']
@@ -60,21 +60,27 @@ class MDM(DomainClassifier, RecenteringEstimator):
         """The softmax of minus the squared distances, ``(trials, classes)``."""
         return softmax(-np.square(self._transformed(X, domains), dtype=np.float64), axis=1)
 
-    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
+    def _learn(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> dict[str, Any]:
         if self.center not in ("mean", "median"):
             raise ValueError(f'center must be "mean" or "median", got {self.center!r}.')
         classes, labels = read_labels(y, len(x))
-        centers = class_centers(x, labels, classes, weights, getattr(frame.manifold, self.center))
+        centers = class_centers(
+            x, labels, classes, weights, getattr(coordinates.manifold, self.center)
+        )
         return {
             "classes_": classes,
-            "covmeans_": frame.export(centers),
+            "covmeans_": coordinates.export(centers),
             "n_features_out_": len(classes),
         }
 
     def _features(self, x: Tensor) -> Tensor:
-        centers = self.frame_.held(self.covmeans_[:, None], x)
-        return squared_distances(self.frame_, centers, x).sqrt()
+        centers = self.coordinates_.imported(self.covmeans_[:, None], x)
+        return squared_distances(self.coordinates_.manifold, centers, x).sqrt()
 
     def _patterns(self) -> Tensor:
-        centers = self.frame_.held(self.covmeans_[:, None], torch.tensor(self.covmeans_))[:, 0]
-        return patterns_by_band(self.frame_.covariances(centers), torch.eye(len(centers)))
+        centers = self.coordinates_.imported(self.covmeans_[:, None], torch.tensor(self.covmeans_))[
+            :, 0
+        ]
+        return patterns_by_band(self.coordinates_.covariances(centers), torch.eye(len(centers)))

@@ -1,6 +1,5 @@
-"""Estimators that need no labels: clusters, and the detection of artefacts."""
+"""Clusters of matrices."""
 
-import math
 from typing import Any, Self
 
 import torch
@@ -10,12 +9,12 @@ from sklearn.base import ClusterMixin
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.estimators.frame import Frame, Scale
+from riemspd.estimators.coordinates import Coordinates, Scale
 from riemspd.estimators.inputs import open_trials
 from riemspd.estimators.points import PointEstimator, squared_distances
-from riemspd.estimators.steps import Step, in_double
+from riemspd.estimators.steps import Step
 from riemspd.manifolds import MetricLike
-from riemspd.nn.inputs import check_range, check_sizes
+from riemspd.nn.inputs import check_sizes
 
 
 class KMeans(Step, ClusterMixin, PointEstimator):
@@ -73,134 +72,52 @@ class KMeans(Step, ClusterMixin, PointEstimator):
 
     def transform(self, X: Any) -> NDArray:
         """The distance to each centre, ``(trials, n_clusters)``."""
-        return self._apply(self._distances, X)
+        return self._apply(self._distances, self._open(X), {})
 
     def predict(self, X: Any) -> NDArray:
         """The cluster with the nearest centre."""
-        return self._apply(self._distances, X).argmin(1)
+        return self._apply(self._distances, self._open(X), {}).argmin(1)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the sum of squared distances to the nearest centre."""
-        return -float((self._apply(self._distances, X).min(1) ** 2).sum())
+        return -float((self._apply(self._distances, self._open(X), {}).min(1) ** 2).sum())
 
     def _distances(self, x: Tensor) -> Tensor:
-        centers = self.frame_.held(self.cluster_centers_[:, None], x)
-        return squared_distances(self.frame_, centers, x).sqrt()
+        centers = self.coordinates_.imported(self.cluster_centers_[:, None], x)
+        return squared_distances(self.coordinates_.manifold, centers, x).sqrt()
 
-    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
-        centers = self._start(frame, x)
-        squares, labels = squared_distances(frame, centers[:, None], x).min(1)
+    def _learn(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> dict[str, Any]:
+        centers = self._start(coordinates, x)
+        squares, labels = squared_distances(coordinates.manifold, centers[:, None], x).min(1)
         changed, n_iter = range(self.n_clusters), 0
         while changed and n_iter < self.max_iter:
             for index in changed:
                 if (rows := labels == index).any():  # else the centre stays
-                    centers[index] = frame.manifold.mean(x[rows])
+                    centers[index] = coordinates.manifold.mean(x[rows])
             before, n_iter = labels, n_iter + 1
-            squares, labels = squared_distances(frame, centers[:, None], x).min(1)
+            squares, labels = squared_distances(coordinates.manifold, centers[:, None], x).min(1)
             moved = labels != before
             changed = torch.cat([labels[moved], before[moved]]).unique().tolist()
         return {
-            "cluster_centers_": frame.export(centers),
+            "cluster_centers_": coordinates.export(centers),
             "labels_": labels.numpy(force=True),
             "inertia_": float(squares.sum()),
             "n_iter_": n_iter,
             "n_features_out_": self.n_clusters,
         }
 
-    def _start(self, frame: Frame, x: Tensor) -> Tensor:
+    def _start(self, coordinates: Coordinates, x: Tensor) -> Tensor:
         if self.init is not None:
             init = linalg.as_tensor(self.init)
             if init.shape != (expected := (self.n_clusters, *x.shape[1:])):
                 raise ValueError(f"Expected init shaped {expected}, got {tuple(init.shape)}.")
-            return frame.held(init.numpy(force=True)[:, None], x)[:, 0].clone()
-        manifold = frame.manifold
+            return coordinates.imported(init.numpy(force=True)[:, None], x)[:, 0].clone()
+        manifold = coordinates.manifold
         base = manifold.at(manifold.mean(x))
         vectors = manifold.to_vector(x, base)
         flat = cluster.KMeans(self.n_clusters, n_init=self.n_init, random_state=self.random_state)
         flat.fit(vectors.flatten(1).numpy(force=True))
         centers = vectors.new_tensor(flat.cluster_centers_).unflatten(1, vectors.shape[1:])
         return manifold.from_vector(centers, base, confine=True)
-
-
-class Potato(Step, PointEstimator):
-    """Detect artefacts as trials far from the mean of the clean ones (Barachant et al. 2013).
-
-    A trial's z-score is that of the logarithm of its distance to the mean. ``fit`` drops the trials
-    above the threshold and measures again, until none is left to drop. X is
-    ``(trials, [bands,] C, C)``.
-
-    Args:
-        metric: a metric of :class:`riemspd.SPD`, or any manifold.
-        threshold: the z-score from which a trial is an artefact.
-        scale, device: as for :class:`TangentSpace`.
-
-    Attributes:
-        covmean_: the mean of the clean training trials.
-        mean_, std_: the mean and standard deviation of their log distances.
-
-    >>> Potato().fit([[[1.0]], [[2.0]], [[3.0]], [[5.0]]]).predict([[[4.0]], [[1e9]]]).tolist()
-    [True, False]
-    """
-
-    _checks_unit = False  # a trial of another size is what it is to find
-
-    def __init__(
-        self,
-        metric: MetricLike = "AIRM",
-        *,
-        threshold: float = 3.0,
-        scale: Scale = "auto",
-        device: Any = None,
-    ) -> None:
-        self.metric = metric
-        self.threshold = threshold
-        self.scale = scale
-        self.device = device
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the clean trials, their mean and their spread. ``y`` is ignored."""
-        check_range("threshold", self.threshold, low=1)
-        self._fit(open_trials(X, expect="points"), None, None, {})
-        return self
-
-    def score_samples(self, X: Any) -> NDArray:
-        """Minus the z-scores, ``(trials,)``: as in scikit-learn, lower is more abnormal."""
-
-        def z_scores(x: Tensor) -> Tensor:
-            center = self.frame_.held(self.covmean_[None, None], x)
-            return (_log_distances(self.frame_, center, x) - self.mean_) / self.std_
-
-        return -self._apply(z_scores, X)
-
-    def transform(self, X: Any) -> NDArray:
-        """The z-scores, ``(trials,)``."""
-        return -self.score_samples(X)
-
-    def predict(self, X: Any) -> NDArray:
-        """True for each clean trial, so that ``X[potato.predict(X)]`` drops the artefacts."""
-        return -self.score_samples(X) < self.threshold
-
-    def fit_predict(self, X: Any, y: Any = None) -> NDArray:
-        """``fit``, then ``predict``."""
-        return self.fit(X).predict(X)
-
-    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
-        while True:
-            center = frame.manifold.mean(x)
-            logs = in_double(_log_distances(frame, center[None, None], x))
-            apart = logs[logs > -math.inf]
-            std, mean = map(float, torch.std_mean(apart, correction=0)) if len(apart) else (0, 0)
-            if not std > 0:
-                raise ValueError(
-                    f"The {len(x)} sample(s) are all as far from their mean, so they have no "
-                    "spread. Fit on more trials, or raise the threshold."
-                )
-            clean = (logs - mean) / std < self.threshold
-            if clean.all():
-                learned = {"covmean_": frame.export(center), "mean_": mean, "std_": std}
-                return learned | {"n_features_out_": 1}
-            x = x[clean.to(x.device)]
-
-
-def _log_distances(frame: Frame, center: Tensor, x: Tensor) -> Tensor:
-    return squared_distances(frame, center, x)[:, 0].log() / 2

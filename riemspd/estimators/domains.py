@@ -1,7 +1,9 @@
 """Subjects and sessions: their labels, their routing, and adaptation to new ones."""
 
+import datetime
+import threading
+import weakref
 from collections.abc import Collection, Hashable
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -12,16 +14,20 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from riemspd.estimators.cleaning import among
 from riemspd.estimators.inputs import Trials
 from riemspd.estimators.targets import as_array, per_trial, read_weights
+from riemspd.stats.moments import MIN_TRIALS, check_memory
 
 #: The indices of each domain's trials, by its label. Empty without domains. The label None is the
 #: domain of calls that name none.
 Groups = dict[Hashable, Tensor]
 
-MIN_TRIALS = 4  # a mean of fewer would take most of each trial with it
 _CONFOUNDED = 0.9  # a share of y's variance between domains that leaves next to nothing to decode
 _TRAINING = "training"  # the label of training trials that were given none
+
+# One for each estimator that is adapting, kept here since a lock cannot be copied or pickled.
+_locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 class TrialEstimator(BaseEstimator):
@@ -55,14 +61,14 @@ class DomainEstimator(TrialEstimator):
             memory: about how many of a domain's latest trials count. By default, all do.
         """
         check_is_fitted(self)
-        if memory is not None and not (isinstance(memory, Integral) and memory >= 1):
-            raise ValueError(f"memory must be a number of trials or None, got {memory!r}.")
+        check_memory(memory)
         self._check_adaptive()
         trials = self._open(X)
         groups = read_domains(domains, len(trials), self.domains_)
         if len(trials):
-            self._adapt(trials, groups, memory)
-            self.domains_ = self.domains_ + [d for d in groups if d not in self.domains_]
+            with _locks.setdefault(self, threading.Lock()):
+                self._adapt(trials, groups, memory)
+                self.domains_ = self.domains_ + [d for d in groups if d not in self.domains_]
         return self
 
     def _open(self, X: Any) -> Trials:
@@ -161,14 +167,20 @@ class _Accompanied(np.ndarray):
 
     target: Any = None
 
+    def __reduce__(self) -> tuple:
+        """A pipeline with a ``memory`` pickles each step's output, and the target must survive."""
+        return _with_target, (np.asarray(self), self.target)
+
+
+def _with_target(output: NDArray, target: Any) -> NDArray:
+    carrier = np.asarray(output).view(_Accompanied)
+    carrier.target = target
+    return carrier
+
 
 def accompanied(output: NDArray, X: Any, target: Any, transform: Any) -> NDArray:
     """The ``output`` of ``fit_transform(X)``, which takes the transformed target along."""
-    if target is None:
-        return output
-    carrier = np.asarray(output).view(_Accompanied)
-    carrier.target = with_target(X, target, transform)
-    return carrier
+    return output if target is None else _with_target(output, with_target(X, target, transform))
 
 
 def with_target(X: Any, target: Any, function: Any) -> Any:
@@ -190,11 +202,12 @@ def read_domains(domains: Any, n_trials: int, known: Collection[Hashable] = ()) 
     if isinstance(domains, list) and domains and isinstance(domains[0], tuple):
         domains = np.fromiter(domains, object)
     trials: dict[Hashable, list[int]] = {}
-    for trial, label in enumerate(per_trial(domains, n_trials, "domains").tolist()):
+    labels = per_trial(domains, n_trials, "domains")
+    for trial, label in enumerate(labels.tolist() if labels.dtype.kind not in "mM" else labels):
         same = label == label  # false for NaN, and neither true nor false for pandas' NA
         if label is None or not (isinstance(same, bool | np.bool_) and same):
             raise ValueError(f"domains[{trial}] is {label}. Give every trial a domain.")
-        trials.setdefault(label, []).append(trial)
+        trials.setdefault(label if type(label) in (int, str) else _plain(label), []).append(trial)
     if new := [label for label in trials if label not in known]:
         spellings = {_spelling(label): label for label in known}
         for label in new:
@@ -215,10 +228,20 @@ def domain_ids(groups: Groups, labels: Collection[Hashable]) -> Tensor:
     return ids
 
 
-def among(groups: Groups, kept: Tensor) -> Groups:
-    """The same groups, with the ``kept`` trials alone and counted anew."""
-    places = kept.cumsum(0) - 1
-    return {label: places[rows[kept[rows]]] for label, rows in groups.items() if kept[rows].any()}
+def _plain(label: Any) -> Hashable:
+    """A time in one form, whatever its resolution or its library. Midnight counts as that day."""
+    if isinstance(label, tuple):
+        return tuple(map(_plain, label))
+    if isinstance(label, np.datetime64 | np.timedelta64):
+        label = label.astype(f"{label.dtype.char}8[us]").item()
+    if isinstance(label, datetime.timedelta):
+        return datetime.timedelta(label.days, label.seconds, label.microseconds)
+    if isinstance(label, datetime.datetime):
+        if label.tzinfo is not None:
+            label = label.astimezone(datetime.UTC)
+        day, time = label.date(), label.time()
+        return day if time == datetime.time() else datetime.datetime.combine(day, time)
+    return label
 
 
 def _spelling(label: Hashable) -> Hashable:

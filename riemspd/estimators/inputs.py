@@ -1,23 +1,25 @@
 """Trials as users have them, read a chunk at a time and turned into checked tensors."""
 
-import cmath
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.sparse import issparse
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from riemspd import linalg
-from riemspd.estimators.flat import check_live, live_channels
-from riemspd.estimators.layout import Layout, pick_channels
+from riemspd.estimators.epochs import read_epochs
+from riemspd.estimators.layout import Layout
 from riemspd.nn.inputs import looks_like_matrices
-from riemspd.signal.series import SampleError, check_finite, counted_from
+from riemspd.signal import covariance
+from riemspd.signal.series import channel_variances, check_finite, counted_from
 
 #: Which trials to read.
 Index = slice | Tensor
@@ -27,6 +29,7 @@ _Read = Callable[[Index], Tensor | list[Tensor]]
 _CHUNK = 2**20  # numbers read at a time
 
 
+@dataclass(frozen=True, eq=False)
 class Trials:
     """Trials ``(trials, [bands,] C, T)`` that stay where they are until they are needed.
 
@@ -37,13 +40,15 @@ class Trials:
         layout: the bands, channels and sampling rate.
         n_samples: the last dimension of the first trial.
         matrices: whether the trials are symmetric matrices rather than signals.
+        spectral: whether signals are given by their cosine coefficients.
     """
 
-    def __init__(
-        self, read: _Read, n_trials: int, layout: Layout, n_samples: int, matrices: bool = False
-    ) -> None:
-        self._read, self._n_trials = read, n_trials
-        self.layout, self.n_samples, self.matrices = layout, n_samples, matrices
+    _read: _Read
+    _n_trials: int
+    layout: Layout
+    n_samples: int
+    matrices: bool = False
+    spectral: bool = False
 
     def __len__(self) -> int:
         return self._n_trials
@@ -92,10 +97,42 @@ class Trials:
             result[rows] = part
         return result
 
+    def variances(self) -> NDArray:
+        """Each channel's variance in each trial, in float64. Raises for a sample that is NaN."""
+
+        def measure(x: Tensor) -> Tensor:
+            if self.matrices:
+                return linalg.diagonal(x).real
+            variances = channel_variances(x)
+            check_finite(variances)
+            return variances
+
+        return self.map(measure).numpy().astype(np.float64, copy=False)
+
+    def covariances(self, rows: Tensor) -> Tensor:
+        """These trials' covariances in double precision, or the matrices as they are."""
+        trials = self.subset(rows)
+        return trials.map(lambda x: in_double(x) if self.matrices else covariance(in_double(x)))
+
+    def after(self, earlier: list[Tensor]) -> "Trials":
+        """These trials, read now, behind some ``earlier`` ones."""
+        later = [trial for chunk in self for trial in chunk]
+        both = [trial.to(later[0]) for trial in earlier] + later
+        return replace(
+            self,
+            _read=lambda index: _joined([both[place] for place in _places(index, len(both))]),
+            _n_trials=len(both),
+        )
+
     def subset(self, rows: Tensor) -> "Trials":
         """The trials at ``rows``, still unread."""
-        described = self.layout, self.n_samples, self.matrices
-        return Trials(lambda index: self._read(rows[index]), len(rows), *described)
+        return replace(self, _read=lambda index: self._read(rows[index]), _n_trials=len(rows))
+
+    def loaded(self) -> "Trials":
+        """The same trials, read once and for all if they make only one chunk."""
+        if len(self) > self._per_chunk() or isinstance(x := self._read(slice(None)), list):
+            return self
+        return replace(self, _read=x.__getitem__)
 
     def then(self, function: Callable[[Tensor, Index], Tensor]) -> "Trials":
         """The same trials, passed through ``function(x, index)`` whenever they are read."""
@@ -107,7 +144,12 @@ class Trials:
             places = _places(index, len(self))
             return [function(t[None], slice(i, i + 1))[0] for t, i in zip(x, places, strict=True)]
 
-        return Trials(read, len(self), self.layout, self.n_samples, self.matrices)
+        return replace(self, _read=read)
+
+
+def in_double(x: Tensor) -> Tensor:
+    """x on the CPU in double precision, as fitted attributes are kept."""
+    return x.detach().cpu().to(torch.promote_types(x.dtype, torch.float64))
 
 
 def open_trials(
@@ -116,8 +158,9 @@ def open_trials(
     *,
     time_axis: int | None = None,
     expect: Literal["signals", "points"] | None = None,
-    training: bool = False,
     timed: bool = False,
+    band: tuple[float, float] | None = None,
+    y: Any = None,
 ) -> Trials:
     """Open X for reading, with its channels as in the ``fitted`` layout.
 
@@ -128,10 +171,16 @@ def open_trials(
         time_axis: which axis of X holds the samples, if not the last.
         expect: ``"signals"``; ``"points"``, whose values are left to a manifold to check; or None
             for signals or symmetric matrices.
-        training: note in the layout which channels must not be flat in later trials.
         timed: note in the layout when ``Epochs`` start, which all must then share.
+        band: the only frequencies that will be used, in Hz; elsewhere ``Epochs`` may be filtered
+            in any way.
+        y: the targets, if ``Epochs`` that are not loaded must have one trial for each.
     """
-    trials = _open(X, fitted, time_axis, timed)
+    if _holds_epochs(X):
+        parts = X if isinstance(X, list | tuple) else [X]
+        trials = _open_epochs(parts, fitted, timed, band, y)
+    else:
+        trials = _open(X, time_axis, expect == "points")
     if fitted is not None:
         fitted.check(trials.layout)
     elif not len(trials):
@@ -139,64 +188,55 @@ def open_trials(
     if expect == "points":
         return trials
     n_chans, n_samples = trials.layout.shape[-1], trials.n_samples
-    if time_axis is None and not trials.layout.ch_names and n_chans > 2 * n_samples:
+    first = next(iter(trials)) if n_chans == n_samples else trials.take(slice(0, 1))
+    if not trials.layout.ch_names:
+        if n_chans > n_samples and time_axis is None and fitted is None:
+            raise ValueError(
+                f"X would be read as {n_chans} channels of only {n_samples} sample(s). Say which "
+                "axis holds the samples: time_axis=-2 for MOABB's (trials, channels, samples, "
+                "bands) and nilearn's (subjects, samples, regions), or time_axis=-1 if it is the "
+                "last. With time_axis=-1, points such as Grassmann's (trials, n, p) also stay as "
+                "they are."
+            )
+        if n_chans == n_samples and len(trials) and looks_like_matrices(first):
+            return _as_matrices(trials, expect)
+    if first.is_complex():
         raise ValueError(
-            f"X would be read as {n_chans} channels of only {n_samples} sample(s). Say which axis "
-            "holds the samples: time_axis=-2 for MOABB's (trials, channels, samples, bands) and "
-            "nilearn's (subjects, samples, regions), or time_axis=-1 if it is the last. With "
-            "time_axis=-1, points such as Grassmann's (trials, n, p) also stay as they are."
+            f"Complex data not supported: X is {first.dtype}. Pass real signals, or Hermitian "
+            "matrices."
         )
-    if n_chans == n_samples and len(trials) and not trials.layout.ch_names:
-        trials.matrices = looks_like_matrices(next(iter(trials)))
-    if trials.matrices and expect == "signals":
+    return trials
+
+
+def _as_matrices(trials: Trials, expect: str | None) -> Trials:
+    if expect == "signals":
         raise ValueError(
             "This step takes signals, but X already holds symmetric matrices. Leave the step out."
         )
-    if training:
-        trials.layout = trials.layout._replace(live=live_channels(trials, trials.matrices))
-    return trials.then(lambda x, index: _checked(x, index, trials.matrices, fitted, not expect))
-
-
-def _checked(
-    x: Tensor, index: Index, matrices: bool, fitted: Layout | None, decoding: bool
-) -> Tensor:
-    """Return x, the trials at ``index``, if they are finite, live, and real or else Hermitian."""
-    if x.is_complex() and not matrices:
-        raise ValueError(
-            f"Complex data not supported: X is {x.dtype}. Pass real signals, or Hermitian matrices."
-        )
-    try:
-        if not cmath.isfinite(x.sum().item()):
+    for rows, x in trials.chunks():
+        with counted_from(rows.start):
             check_finite(x.sum(-1))
-        if matrices:
             linalg.check_symmetric(x, "X")
-        if fitted is not None:
-            check_live(x, fitted, matrices, decoding)
-    except (SampleError, linalg.MatrixError) as error:
-        row, *rest = error.index
-        trial = (index.start or 0) + row if isinstance(index, slice) else int(index[row])
-        error.index = (trial, *rest)
-        raise
-    return x
+    return replace(trials, matrices=True)
 
 
-def _open(X: Any, fitted: Layout | None, time_axis: int | None, timed: bool) -> Trials:
+def _holds_epochs(X: Any) -> bool:
+    # scikit-learn's splitters turn Epochs into a list of one-trial Epochs.
+    return hasattr(X[0] if isinstance(X, list | tuple) and X else X, "get_data")
+
+
+def _open(X: Any, time_axis: int | None, matrices: bool) -> Trials:
     if not isinstance(X, np.ndarray | Tensor):
         if issparse(X):
             raise TypeError("X is sparse. Pass a dense array.")
         if isinstance(X, IterableDataset):
             raise TypeError("X can be read only once. Pass a Dataset with a length and indices.")
-        if hasattr(X, "get_data"):
-            return _open_epochs([X], fitted, timed)
         if isinstance(X, list | tuple | Dataset) and len(X):  # type: ignore[arg-type]
-            # scikit-learn's splitters turn Epochs into a list of one-trial Epochs.
-            if not isinstance(X, Dataset) and hasattr(X[0], "get_data"):
-                return _open_epochs(X, fitted, timed)
-            return _open_items(X, time_axis)
+            return _open_items(X, time_axis, matrices)
         if not hasattr(X, "chunks"):  # h5py, zarr and dask read slices on demand
             X = np.asarray(X)
     if X.ndim == 1 and X.dtype == object and len(X):
-        return _open_items(X, time_axis)
+        return _open_items(X, time_axis, matrices)
     axes = _axes(X.shape, time_axis)
 
     def read(index: Index) -> Tensor:
@@ -204,10 +244,10 @@ def _open(X: Any, fitted: Layout | None, time_axis: int | None, timed: bool) -> 
         return x.permute(axes) if axes else x
 
     _, *shape, n_samples = [X.shape[axis] for axis in axes] if axes else X.shape
-    return Trials(read, len(X), Layout(tuple(shape)), n_samples)
+    return Trials(read, len(X), Layout(tuple(shape)), n_samples, matrices)
 
 
-def _open_items(X: Any, time_axis: int | None) -> Trials:
+def _open_items(X: Any, time_axis: int | None, matrices: bool) -> Trials:
     def item(place: int) -> Tensor:
         trial = X[place]
         labelled = isinstance(X, Dataset) and isinstance(trial, tuple | list)
@@ -230,25 +270,20 @@ def _open_items(X: Any, time_axis: int | None) -> Trials:
     def read(index: Index) -> Tensor | list[Tensor]:
         return _joined([oriented(place) for place in _places(index, len(X))])
 
-    return Trials(read, len(X), Layout(tuple(first.shape[1:-1])), first.shape[-1])
+    return Trials(read, len(X), Layout(tuple(first.shape[1:-1])), first.shape[-1], matrices)
 
 
-def _open_epochs(parts: Sequence[Any], fitted: Layout | None, timed: bool) -> Trials:
-    layout = pick_channels(parts[0], fitted)[1]
-    layout = layout if timed else layout._replace(tmin=None)
-    picks = [pick_channels(part, layout)[0] for part in parts]
-    for part in parts:
-        if not part.preload:
-            part.drop_bad(verbose=False)  # as get_data would; until then they have no length
+def _open_epochs(
+    parts: Sequence[Any], fitted: Layout | None, timed: bool, band: Any, y: Any
+) -> Trials:
+    layout, parts, readers = read_epochs(parts, fitted, timed, band, y)
     origins = [(owner, place) for owner, part in enumerate(parts) for place in range(len(part))]
     n_samples = len(parts[0].times)
 
     def read(index: Index) -> Tensor | list[Tensor]:
         wanted, blocks = (origins[place] for place in _places(index, len(origins))), []
         for owner, group in itertools.groupby(wanted, key=lambda origin: origin[0]):
-            items = [place for _, place in group]
-            data = parts[owner].get_data(picks[owner], item=items, verbose=False)
-            blocks.append(linalg.as_tensor(data))
+            blocks.append(linalg.as_tensor(readers[owner]([place for _, place in group])))
         if not blocks:
             return torch.empty(0, *layout.shape, n_samples, dtype=torch.float64)
         return blocks[0] if len(blocks) == 1 else _joined([x for block in blocks for x in block])

@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from riemspd import linalg
+from riemspd.estimators.inputs import in_double
 from riemspd.estimators.pipelines import steps_of
-from riemspd.estimators.steps import in_double
 from riemspd.signal import shrink
 
 _SHRINKAGE = 1e-3  # lets average-referenced covariances through

@@ -1,14 +1,10 @@
-"""What later trials must share with the training trials, and the channels of ``mne.Epochs``."""
+"""What later trials must share with the training trials."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-# MNE's channel types. Each group is used only where those before it are absent.
-_KINDS = (
-    ("meg", "eeg", "csd", "seeg", "ecog", "dbs", "fnirs"),
-    ("emg",),
-    ("eog", "ecg", "bio", "misc"),
-)
+# Filters whose edges are within this share of each other, or within so many Hz, count as the same.
+_SAME_EDGE, _SAME_EDGE_HZ = 0.2, 0.5
 
 
 class Layout(NamedTuple):
@@ -18,10 +14,11 @@ class Layout(NamedTuple):
     ch_names: tuple[str, ...] | None = None
     sfreq: float | None = None
     tmin: float | None = None  # in seconds; kept only by estimators that use the time course
-    live: tuple[bool, ...] = ()  # for each band and channel, whether later trials must have it
+    passband: tuple[float, float] | None = None  # in Hz, of the frequencies that are used
+    referenced: bool | None = None  # whether the EEG was re-referenced; None for other input
 
     def check(self, other: "Layout") -> None:
-        """Raise unless ``other`` has as many channels, at the same rate and times."""
+        """Raise unless ``other`` has as many channels, and was recorded and prepared alike."""
         if other.shape != self.shape:
             raise ValueError(
                 f"X has {other._describe()}, but the estimator was fitted on {self._describe()}. "
@@ -31,6 +28,19 @@ class Layout(NamedTuple):
             raise ValueError(
                 f"X is sampled at {other.sfreq:g} Hz, but the estimator was fitted at "
                 f"{self.sfreq:g} Hz. Resample X."
+            )
+        if self.passband and other.passband and not _same_edges(self.passband, other.passband):
+            low, high = self.passband
+            raise ValueError(
+                f"X is filtered to {other.passband[0]:g}-{other.passband[1]:g} Hz, but the first "
+                f"training trial to {low:g}-{high:g} Hz. Filter all Epochs alike, as by "
+                f"raw.filter({low or None}, {high}). If only their info is wrong, pass arrays."
+            )
+        if {self.referenced, other.referenced} == {True, False}:
+            raise ValueError(
+                f"X was {'' if other.referenced else 'not '}re-referenced, but the first training "
+                f"trial was{'' if self.referenced else ' not'}. Call set_eeg_reference on all "
+                "Epochs alike. If only their info is wrong, pass arrays."
             )
         if self.tmin is None or other.tmin is None or other.sfreq is None:
             return
@@ -49,46 +59,8 @@ class Layout(NamedTuple):
         return "".join(f"{count} band(s) of " for count in bands) + f"{channels} channel(s)"
 
 
-def pick_channels(epochs: Any, fitted: Layout | None) -> tuple[list[int], Layout]:
-    """The places of the ``fitted`` channels, found by name; without names, of the data channels."""
-    from mne import BaseEpochs
-
-    if not isinstance(epochs, BaseEpochs):
-        raise TypeError(
-            f"X is MNE's {type(epochs).__name__}, which holds no trials of signals. Pass Epochs, "
-            "or an array shaped (trials, channels, samples)."
-        )
-    if fitted is not None and fitted.ch_names:
-        picks = _by_name(epochs.info, fitted.ch_names)
-    else:
-        picks = _good_data(epochs.info)
-    names = tuple(epochs.ch_names[pick] for pick in picks)
-    layout = Layout((len(picks),), names, float(epochs.info["sfreq"]), float(epochs.tmin))
-    if fitted is not None:
-        fitted.check(layout)
-    return picks, layout
-
-
-def _good_data(info: Any) -> list[int]:
-    from mne import pick_types
-
-    for kinds in _KINDS:
-        picks = pick_types(info, ref_meg=False, **dict.fromkeys(kinds, True))
-        if len(picks):
-            return picks.tolist()
-    raise ValueError("X has no data channel that is not marked bad. Check its types and bads.")
-
-
-def _by_name(info: Any, names: tuple[str, ...]) -> list[int]:
-    places = {name: place for place, name in enumerate(info["ch_names"])}
-    if missing := [name for name in names if name not in places]:
-        raise ValueError(
-            f"X lacks the channel(s) {missing}, which the estimator was fitted on. Restore them, "
-            "or fit on the channels that all recordings share."
-        )
-    if bad := [name for name in names if name in info["bads"]]:
-        raise ValueError(
-            f"X marks the channel(s) {bad} as bad, but the estimator was fitted on them. Call "
-            "epochs.interpolate_bads(), or fit without them."
-        )
-    return [places[name] for name in names]
+def _same_edges(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    return all(
+        math.isclose(a, b, rel_tol=_SAME_EDGE, abs_tol=_SAME_EDGE_HZ)
+        for a, b in zip(first, second, strict=True)
+    )

@@ -1,19 +1,27 @@
-"""What the estimators of matrices share: reading them into a frame, with or without domains."""
+"""What the estimators of matrices share: screening, scaling and recentring their input."""
 
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from riemspd import checks
+from riemspd.estimators.cleaning import clean, clean_training
+from riemspd.estimators.coordinates import Coordinates, Scale, check_scale, divisors
 from riemspd.estimators.domains import DomainEstimator, Groups, TrialEstimator, accompanied
-from riemspd.estimators.frame import Frame, Scale
 from riemspd.estimators.inputs import Trials, open_trials
+from riemspd.estimators.layout import Layout
+from riemspd.estimators.screen import Screen
 from riemspd.estimators.steps import Step, on_device
 from riemspd.estimators.targets import read_weights
-from riemspd.manifolds import MetricLike, as_manifold
+from riemspd.manifolds import Correlation, Manifold, MetricLike, as_manifold
+from riemspd.signal.series import check_finite
+from riemspd.stats.domains import DomainStatistics
+from riemspd.stats.spaces import Frechet
 
 
 class PointEstimator(TrialEstimator):
@@ -26,36 +34,110 @@ class PointEstimator(TrialEstimator):
     device: Any
     scale: Scale = "auto"
     _rescale = False
-    _checks_unit = True
 
-    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
-        """The fitted attributes, from the training points in the frame."""
+    layout_: Layout
+    screen_: Screen | None  # None where the points' rows are not channels
+    coordinates_: Coordinates
+
+    @property
+    def scale_(self) -> NDArray:
+        """What each channel is divided by, ``([bands,] C)``."""
+        return self.coordinates_.scale
+
+    def _learn(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> dict[str, Any]:
+        """The fitted attributes, from the training points in these coordinates."""
         raise NotImplementedError
 
     def _fit(self, trials: Trials, y: Any, sample_weight: Any, groups: Groups) -> Tensor:
-        """Set the fitted attributes, all or none, and return the training points in the frame."""
-        frame = Frame(as_manifold("AIRM" if self.metric is None else self.metric), trials)
-        x = on_device(trials.take(), self.device)
-        weights = read_weights(sample_weight, len(x)).to(x.dtype.to_real()).to(x.device)
-        with frame.explaining(trials):
-            x = frame.measure(x, weights, self.scale, self._checks_unit and not groups)
+        """Set the fitted attributes, all or none, and return the points as ``_learn`` got them."""
+        manifold = as_manifold("AIRM" if self.metric is None else self.metric)
+        counted, layout = read_weights(sample_weight, len(trials)) > 0, trials.layout
+        check_scale(self.scale)
+        if groups and not manifold.can_translate:
+            raise ValueError(f"Points of the {manifold} cannot be recentred. Leave domains out.")
+        screen, scale, given = None, np.ones(layout.shape), trials
+        with _naming_faults(manifold, lambda: trials):
+            manifold.dimension((layout.shape[-1], trials.n_samples))  # refuses signals
+            if manifold.has_unit or isinstance(manifold, Correlation):
+                screen, trials = self._clean_training(trials, groups, counted, manifold)
+                scale = divisors(manifold, screen.amplitudes, self.scale)
+            x = on_device(_on_manifold(manifold, given, trials).take(), self.device)
+            coordinates = Coordinates(manifold, x.shape[-1], x.is_complex(), scale)
+            weights = read_weights(sample_weight, len(x)).to(x.dtype.to_real()).to(x.device)
+            x = coordinates.scaled(x)
             if groups:
-                x = frame.measure_domains(x, groups, weights, self._rescale)
-            learned = self._learn(frame, x, y, weights)
+                space = Frechet(dispersion=self._rescale, manifold=manifold)
+                shares = None if sample_weight is None else weights
+                coordinates.statistics = DomainStatistics.fit(space, x, groups, shares)
+                x = coordinates.recentered(x, groups)
+            learned = self._learn(coordinates, x, y, weights)
         for name, value in learned.items():
             setattr(self, name, value)
-        self.frame_, self.n_features_in_ = frame, trials.layout.shape[0]
+        self.layout_, self.screen_, self.coordinates_ = layout, screen, coordinates
+        self.n_features_in_ = layout.shape[0]
         return x
 
-    def _open(self, X: Any) -> Trials:
-        if "frame_" not in vars(self):  # check_is_fitted takes as long as a small prediction
-            check_is_fitted(self)
-        return open_trials(X, self.frame_.layout, expect="points")
+    def _clean_training(
+        self, trials: Trials, groups: Groups, counted: Tensor, manifold: Manifold
+    ) -> tuple[Screen, Trials]:
+        one_unit = manifold.has_unit and (self.scale == "auto" or bool(groups))
+        return clean_training(trials, groups, counted, one_unit=one_unit)
 
-    def _apply(self, function: Callable[[Tensor], Tensor], X: Any) -> NDArray:
-        """``function`` of X in the frame."""
-        trials = self._open(X)
-        return self.frame_.apply(function, trials, {}, self.device).numpy()
+    def _open(self, X: Any) -> Trials:
+        if "coordinates_" not in vars(self):  # check_is_fitted takes as long as a small prediction
+            check_is_fitted(self)
+        return open_trials(X, self.layout_, expect="points")
+
+    def _cleaned(self, trials: Trials, groups: Groups, adapting: bool = False) -> Trials:
+        coordinates = self.coordinates_
+        if self.screen_ is None or trials.n_samples != coordinates.n_columns:
+            return trials
+        cleaned = clean(self.screen_, trials, groups, coordinates.stored_means(groups), adapting)
+        return _on_manifold(coordinates.manifold, trials, cleaned)
+
+    def _apply(
+        self, function: Callable[[Tensor], Tensor], trials: Trials, groups: Groups
+    ) -> NDArray:
+        """``function`` of the trials in the estimator's coordinates."""
+        coordinates = self.coordinates_
+        with _naming_faults(coordinates.manifold, lambda: trials):
+            trials = self._cleaned(trials, groups)
+            if coordinates.statistics is None:
+                return trials.map(
+                    lambda x: function(coordinates.scaled(on_device(x, self.device)))
+                ).numpy()
+            x = coordinates.scaled(on_device(trials.take(), self.device))
+            return function(coordinates.recentered(x, groups)).numpy(force=True)
+
+
+def _on_manifold(manifold: Manifold, given: Trials, cleaned: Trials) -> Trials:
+    """Filling in a correlation matrix gives a covariance, whose diagonal must be 1 again."""
+    if manifold.has_unit or cleaned is given or len(cleaned) < len(given):
+        return cleaned
+    return cleaned.then(lambda x, index: manifold.projx(x))
+
+
+def _naming_faults(manifold: Manifold, trials: Callable[[], Trials]) -> checks.explaining:
+    """A block whose failures name a bad point by its index in X, not in its class or domain."""
+
+    def blame(error: Exception) -> Exception:
+        x = trials().take()
+        try:
+            check_finite(x.sum(-1))
+            if "another unit" not in str(error):
+                manifold.check(x, "X")
+        except ValueError as cause:
+            if manifold.has_unit and x.isfinite().all():
+                cause.add_note(
+                    "Put Covariances() before this step: it takes signals, and its shrinkage "
+                    "suits average-referenced ones."
+                )
+            return cause
+        return error
+
+    return checks.explaining(blame)
 
 
 class RecenteringEstimator(Step, PointEstimator, DomainEstimator):
@@ -67,7 +149,7 @@ class RecenteringEstimator(Step, PointEstimator, DomainEstimator):
     __metadata_request__transform = {"domains": True}
 
     def _features(self, x: Tensor) -> Tensor:
-        """The output for points in the frame."""
+        """The output for points in the estimator's coordinates."""
         raise NotImplementedError
 
     def fit(
@@ -121,7 +203,7 @@ class RecenteringEstimator(Step, PointEstimator, DomainEstimator):
     def _transformed(self, X: Any, domains: Any) -> NDArray:
         trials = self._open(X)
         groups = self._groups(len(trials), domains)
-        return self.frame_.apply(self._features, trials, groups, self.device).numpy()
+        return self._apply(self._features, trials, groups)
 
     def _fit_domains(
         self, X: Any, y: Any, sample_weight: Any, domains: Any, subjects: Any, target: Any
@@ -133,19 +215,22 @@ class RecenteringEstimator(Step, PointEstimator, DomainEstimator):
         return x
 
     def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
-        frame = self.frame_
-        with frame.explaining(trials):
-            frame.statistics.adapt(frame.read(trials, self.device), groups, memory)
+        coordinates = self.coordinates_
+        assert coordinates.statistics is not None
+        with _naming_faults(coordinates.manifold, lambda: trials):
+            trials = self._cleaned(trials, groups, adapting=True)
+            x = coordinates.scaled(on_device(trials.take(), self.device))
+            coordinates.statistics = coordinates.statistics.adapted(x, groups, memory)
 
     def _restored(self, x: Tensor, domains: Any) -> NDArray:
-        """Points of the frame back in their domains, or else in the unnamed or a typical one."""
+        """Points back in their domains, or else in the unnamed or a typical one."""
         named = domains is not None or None in self.domains_
-        return self.frame_.restored(x, self._groups(len(x), domains) if named else {}).numpy()
+        return self.coordinates_.restored(x, self._groups(len(x), domains) if named else {}).numpy()
 
 
-def squared_distances(frame: Frame, centers: Tensor, x: Tensor) -> Tensor:
+def squared_distances(manifold: Manifold, centers: Tensor, x: Tensor) -> Tensor:
     """From each trial to the ``centers`` ``(K, 1, ...)``, summed over bands: ``(trials, K)``."""
-    squares = frame.manifold.dist2(centers, x)
+    squares = manifold.dist2(centers, x)
     return (squares if squares.ndim == 2 else squares.sum(-1)).T
 
 

@@ -10,17 +10,20 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from riemspd import linalg, signal
+from riemspd.estimators.cleaning import find_triggers
 from riemspd.estimators.domains import TrialEstimator
-from riemspd.estimators.inputs import Trials, open_trials
+from riemspd.estimators.inputs import Trials, in_double, open_trials
 from riemspd.estimators.layout import Layout
-from riemspd.estimators.steps import RelayStep, StackStep, in_double, on_device
+from riemspd.estimators.screen import Screen
+from riemspd.estimators.steps import RelayStep, StackStep, on_device
 from riemspd.signal.few import few_covariances
-from riemspd.signal.series import center, counted_from
-from riemspd.stats.scale import channel_amplitudes
+from riemspd.signal.series import as_signals, counted_from
+from riemspd.signal.shrinkage import shrink_by_ledoit_wolf, shrink_by_oas
+from riemspd.stats.scale import live_variances
 
 Estimator = str | float | Callable[[Tensor], Tensor]
 
-_SHRUNK = {"oas": signal.oas, "lwf": signal.ledoit_wolf}
+_SHRUNK = {"oas": shrink_by_oas, "lwf": shrink_by_ledoit_wolf}
 _NINE_BANDS = tuple((low, low + 4) for low in range(4, 40, 4))
 
 
@@ -28,15 +31,17 @@ class _SignalTransformer(StackStep, RelayStep, TrialEstimator):
     """Works unfitted too; once fitted, it holds later data to the training channels."""
 
     time_axis: int | None
+    layout_: Layout
+    _band: tuple[float, float] | None = None
 
     def inverse_transform(self, X: Any) -> Any:
         """X as it is. The signals are lost, but the channels are theirs, as ``get_coef`` needs."""
         return X
 
-    def _open(self, X: Any, fitted: bool = True) -> Trials:
+    def _open(self, X: Any, fitted: bool = True, y: Any = None) -> Trials:
         layout = getattr(self, "layout_", None) if fitted else None
         return open_trials(
-            X, layout, time_axis=self.time_axis, expect="signals", training=not fitted
+            X, layout, time_axis=self.time_axis, expect="signals", band=self._band, y=y
         )
 
     def __sklearn_tags__(self) -> Any:
@@ -51,6 +56,9 @@ class Covariances(_SignalTransformer):
     The result is float64, in squared signal units. Trials may differ in length. Shrinkage works on
     channels divided by their typical amplitude, so a channel's gain only scales its row and column.
 
+    Shrinkage would disguise a channel that has gone dead, so after ``fit`` it gets a row and a
+    column of zeros. The estimators of matrices take these for missing data.
+
     Args:
         estimator: ``"oas"`` or ``"lwf"`` (Ledoit-Wolf), whose shrinkage keeps average-referenced
             EEG positive definite; ``"scm"``, without shrinkage; a fixed share of shrinkage from 0
@@ -62,10 +70,13 @@ class Covariances(_SignalTransformer):
     Attributes:
         amplitudes_: each channel's median standard deviation in training, ``([bands,] C)``. Before
             ``fit``, each trial's own stand in for them.
+        screen_: what else was ordinary in training, by which a dead channel is known.
 
     >>> Covariances().fit_transform(np.random.randn(5, 3, 100)).shape
     (5, 3, 3)
     """
+
+    screen_: Screen
 
     def __init__(
         self, estimator: Estimator = "oas", *, time_axis: int | None = None, device: Any = None
@@ -76,53 +87,77 @@ class Covariances(_SignalTransformer):
 
     def fit(self, X: Any, y: Any = None, *, X_target_unlabeled: Any = None) -> Self:
         """Note the channels and their amplitudes. ``X_target_unlabeled`` is for later steps."""
-        trials = self._open(X, fitted=False)
-        variances = in_double(trials.map(deviations)).square()
-        self.amplitudes_ = (
-            channel_amplitudes(variances.flatten(1)).view(variances.shape[1:]).numpy()
-        )
+        trials = self._open(X, fitted=False, y=y)
+        variances = trials.variances()
+        triggers, names = find_triggers(trials, variances), trials.layout.ch_names
+        # The unit is left to the decoder, which knows whether each domain may have its own.
+        self.screen_ = Screen.fit(variances, {}, triggers, names, one_unit=False)[0]
         self.layout_ = trials.layout
         self.n_features_in_ = self.n_features_out_ = trials.layout.shape[0]
         return self
 
+    @property
+    def amplitudes_(self) -> NDArray:
+        """Each channel's median standard deviation in training."""
+        return self.screen_.amplitudes
+
     def transform(self, X: Any) -> NDArray:
         """The covariances of an array, a tensor, ``mne.Epochs``, a list or a ``Dataset``."""
-        amplitudes = getattr(self, "amplitudes_", None)
-        return self._open(X).map(lambda x: self._covariances(x, amplitudes)).numpy()
+        screen = getattr(self, "screen_", None)
+        return self._open(X).map(lambda x: self._covariances(x, screen)).numpy()
 
-    def _covariances(self, x: Tensor, amplitudes: NDArray | None) -> Tensor:
-        x, oas = on_device(x, self.device), self.estimator == "oas" and amplitudes is not None
-        if x.is_cpu and (oas or self.estimator == "scm"):
-            found = few_covariances(x.numpy(), amplitudes if oas else None)
-            if found is not None:
+    def _covariances(self, x: Tensor, screen: Screen | None) -> Tensor:
+        x = on_device(x, self.device)
+        if screen is None:
+            return in_double(estimate(self.estimator, linalg.widest(x), None))
+        amplitudes = screen.amplitudes
+        if x.is_cpu and self.estimator in ("oas", "scm") and amplitudes.all():
+            shrunk_by = amplitudes if self.estimator == "oas" else None
+            if (found := few_covariances(x.numpy(), shrunk_by, screen.dead_below)) is not None:
                 return torch.from_numpy(found)
-        return in_double(estimate(self.estimator, linalg.widest(x), amplitudes))
+        x = linalg.widest(x)
+        s = signal.covariance(x)
+        findings = screen.inspect(in_double(linalg.diagonal(s)).numpy(), {}, {})
+        if findings is None and amplitudes.all():
+            return in_double(estimate(self.estimator, x, amplitudes, s))
+        missing = np.zeros(x.shape[:-1], bool) if findings is None else findings.missing
+        # Noise of the usual size stands in meanwhile, so that any estimator gets ordinary signals.
+        noise = np.random.default_rng(0).standard_normal(x.shape[1:]) * amplitudes[..., None]
+        replaced = torch.from_numpy(missing | (amplitudes == 0)).to(x.device)[..., None]
+        x = torch.where(replaced, torch.from_numpy(noise).to(x.dtype).to(x.device), x)
+        result = in_double(estimate(self.estimator, x, amplitudes))
+        if result.shape[-2:] != s.shape[-2:]:  # a function that gives no covariances
+            return result
+        live = torch.from_numpy(~missing)
+        live = live.view(*live.shape[:-1], *[1] * (result.ndim - s.ndim), -1)
+        return result * (live[..., None] & live[..., None, :])
 
     def _patterns_before(self, patterns: Tensor) -> Tensor:
         return patterns
 
 
-def estimate(estimator: Estimator, x: Tensor, amplitudes: ArrayLike | None) -> Tensor:
-    """The covariances of x, shrunk in units of ``amplitudes`` or else of each trial's own."""
+def estimate(
+    estimator: Estimator, x: Tensor, amplitudes: ArrayLike | None, s: Tensor | None = None
+) -> Tensor:
+    """The covariances of x, shrunk in units of ``amplitudes`` or else of each trial's own.
+
+    ``s`` holds them without shrinkage, if they are known.
+    """
     if callable(estimator):
         return linalg.as_tensor(estimator(x))
-    if estimator == "scm":
-        return signal.covariance(x)
-    if isinstance(estimator, Real):
-        s = signal.covariance(x)
-        typical = linalg.diagonal(s).sqrt() if amplitudes is None else amplitudes
-        return signal.shrink(s, float(estimator), typical)
-    if estimator not in _SHRUNK:
+    if not (isinstance(estimator, Real) or estimator in (*_SHRUNK, "scm")):
         raise ValueError(
             f"estimator must be one of {[*_SHRUNK, 'scm']}, a share from 0 to 1 or a function, got "
             f"{estimator!r}."
         )
-    return _SHRUNK[estimator](x, deviations(x) if amplitudes is None else amplitudes)
-
-
-def deviations(x: Tensor) -> Tensor:
-    """Each channel's standard deviation."""
-    return torch.linalg.vector_norm(center(x), dim=-1) / x.shape[-1] ** 0.5
+    s = signal.covariance(x) if s is None else s
+    if estimator == "scm":
+        return s
+    if amplitudes is None:
+        amplitudes = live_variances(linalg.diagonal(s)).nan_to_num(0).sqrt()
+    if isinstance(estimator, str):
+        return _SHRUNK[estimator](s, as_signals(x, min_samples=2), amplitudes)
+    return signal.shrink(s, float(estimator), amplitudes)
 
 
 class FilterBank(_SignalTransformer):
@@ -163,7 +198,7 @@ class FilterBank(_SignalTransformer):
 
     def fit(self, X: Any, y: Any = None, *, X_target_unlabeled: Any = None) -> Self:
         """Note the channels. ``X_target_unlabeled`` is for later steps."""
-        trials = self._open(X, fitted=False)
+        trials = self._open(X, fitted=False, y=y)
         self.n_features_out_ = self._filter(next(iter(trials))[:1], trials.layout).shape[1]
         self.layout_, self.n_features_in_ = trials.layout, trials.layout.shape[0]
         return self
@@ -178,6 +213,11 @@ class FilterBank(_SignalTransformer):
             with counted_from(rows.start):
                 filtered.extend(self._filter(x, trials.layout).numpy(force=True))
         return np.stack(filtered) if len({x.shape for x in filtered}) == 1 else filtered
+
+    @property
+    def _band(self) -> tuple[float, float]:  # type: ignore[override]
+        edges = np.asarray(self.bands, float)
+        return edges.min(), edges.max()
 
     def _filter(self, x: Tensor, layout: Layout) -> Tensor:
         if x.ndim != 3:

@@ -8,11 +8,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from riemspd import linalg
+from riemspd.estimators.coordinates import Coordinates
 from riemspd.estimators.diagonalize import joint_diagonalizer
-from riemspd.estimators.frame import Frame
-from riemspd.estimators.inputs import open_trials
+from riemspd.estimators.inputs import in_double, open_trials
 from riemspd.estimators.points import PointEstimator, class_centers
-from riemspd.estimators.steps import RelayStep, in_double
+from riemspd.estimators.steps import RelayStep
 from riemspd.estimators.targets import read_labels, read_targets
 from riemspd.manifolds import MetricLike
 from riemspd.nn.inputs import check_sizes
@@ -42,7 +42,7 @@ class _PowerFilters(RelayStep, PointEstimator):
 
     def transform(self, X: Any) -> NDArray:
         """The log power of each source, ``(trials, filters)``, or else their covariances."""
-        return self._apply(self._sources, X)
+        return self._apply(self._sources, self._open(X), {})
 
     def inverse_transform(self, X: Any) -> NDArray:
         """Each pattern times its feature, ``(trials, C, filters)``, as MNE's ``CSP`` gives."""
@@ -63,16 +63,20 @@ class _PowerFilters(RelayStep, PointEstimator):
         tags.target_tags.required = True
         return tags
 
-    def _filters(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def _filters(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """All the filters as columns, and how much each is worth, in double precision."""
         raise NotImplementedError
 
-    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
+    def _learn(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> dict[str, Any]:
         linalg.check_symmetric(x)
-        filters, merits = self._filters(frame, x, y, weights)
+        filters, merits = self._filters(coordinates, x, y, weights)
         best = merits.argsort(dim=-1, descending=True, stable=True)[..., : self.n_filters, None]
         patterns = torch.linalg.inv(filters).conj().take_along_dim(best, -2)
-        filters, scale = filters.mT.take_along_dim(best, -2), torch.from_numpy(frame.scale)
+        filters, scale = filters.mT.take_along_dim(best, -2), torch.from_numpy(coordinates.scale)
         # Each source's sign is free: let it be positive where filter and pattern agree most.
         peak = (patterns * filters).abs().argmax(-1, keepdim=True)
         signs = patterns.take_along_dim(peak, -1).sgn().conj()
@@ -84,7 +88,7 @@ class _PowerFilters(RelayStep, PointEstimator):
 
     def _sources(self, x: Tensor) -> Tensor:
         linalg.check_symmetric(x)
-        filters = torch.from_numpy(self.filters_ * self.frame_.scale[..., None, :])
+        filters = torch.from_numpy(self.filters_ * self.coordinates_.scale[..., None, :])
         w = filters.to(x.dtype).to(x.device)
         if not self.log:
             return linalg.congruence(w.mT, x, check=False)
@@ -132,19 +136,21 @@ class CSP(_PowerFilters):
     [[0.0, 3.16]]
     """
 
-    def _filters(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def _filters(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
         classes, labels = read_labels(y, len(x))
         if self.metric is None:
             members = labels == torch.arange(len(classes))[:, None]
             means = _combined(members / in_double(members).sum(1, keepdim=True), x)
         else:
-            means = in_double(class_centers(x, labels, classes, weights, frame.manifold.mean))
+            means = in_double(class_centers(x, labels, classes, weights, coordinates.manifold.mean))
         if len(classes) == 2:
             shares, filters = linalg.generalized_eigh(means[1], means[0] + means[1])
             return filters, (shares - 0.5).abs()
         bands = means.reshape(len(classes), -1, *means.shape[-2:]).unbind(1)
         filters = torch.stack([joint_diagonalizer(band) for band in bands]).view(means.shape[1:])
-        total = means.mean(0) if self.metric is None else frame.manifold.mean(means)
+        total = means.mean(0) if self.metric is None else coordinates.manifold.mean(means)
         filters = (
             filters * linalg.diagonal(linalg.congruence(filters, total)).real[..., None, :] ** -0.5
         )
@@ -171,7 +177,9 @@ class SPoC(_PowerFilters):
     [[0.0, 1.41]]
     """
 
-    def _filters(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def _filters(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
         target = read_targets(y, len(x)).reshape(len(x), -1)
         if target.shape[1] != 1 or (target == target[0]).all():
             raise ValueError(
@@ -182,8 +190,8 @@ class SPoC(_PowerFilters):
         if self.metric is None:
             tied, mean = _combined(torch.cat([shares, torch.full_like(shares, 1 / len(x))]), x)
         else:
-            mean = frame.manifold.mean(x)
-            (tied,), mean = _combined(shares, frame.manifold.logmap(mean, x)), in_double(mean)
+            mean = coordinates.manifold.mean(x)
+            (tied,), mean = _combined(shares, coordinates.manifold.logmap(mean, x)), in_double(mean)
         values, filters = linalg.generalized_eigh(linalg.sym(tied), mean)
         return filters, values.abs()
 

@@ -9,6 +9,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from riemspd.estimators.cleaning import already_warned
 from riemspd.estimators.domains import accompanied
 
 
@@ -31,7 +32,10 @@ class RelayStep(Step):
 
     def fit_transform(self, X: Any, y: Any = None, *, X_target_unlabeled: Any = None) -> Any:
         """``fit``, then ``transform``."""
-        return accompanied(self.fit(X, y).transform(X), X, X_target_unlabeled, self.transform)
+        self.fit(X, y)
+        with already_warned():
+            output = self.transform(X)
+        return accompanied(output, X, X_target_unlabeled, self.transform)
 
 
 class StackStep(Step, auto_wrap_output_keys=None):
@@ -52,8 +56,3 @@ def on_device(x: Tensor, device: Any) -> Tensor:
     if torch.device(device).type == "mps":
         x = x.to(torch.complex64 if x.is_complex() else torch.float32)
     return x.to(device)
-
-
-def in_double(x: Tensor) -> Tensor:
-    """x on the CPU in double precision, as fitted attributes are kept."""
-    return x.detach().cpu().to(torch.promote_types(x.dtype, torch.float64))

@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from torch import Tensor
 
 from riemspd import linalg
+from riemspd.estimators.coordinates import Coordinates, Scale
 from riemspd.estimators.domains import Groups
-from riemspd.estimators.frame import Frame, Scale
+from riemspd.estimators.inputs import in_double
 from riemspd.estimators.interpret import patterns_by_band
 from riemspd.estimators.points import RecenteringEstimator
-from riemspd.estimators.steps import StackStep, in_double
+from riemspd.estimators.steps import StackStep
 from riemspd.manifolds import MetricLike
 
 _SAMPLE = 256  # training points kept for spatial patterns
@@ -35,13 +36,14 @@ class TangentSpace(RecenteringEstimator):
         metric: a metric of :class:`riemspd.SPD`, or any manifold.
         scale: the signals' typical amplitude. Dividing it out frees LCM, PEM and BW of the unit.
             ``"auto"`` measures it, and also levels channels that are far louder or quieter than
-            the rest. 1.0 leaves the matrices as they are.
+            the rest. 1.0 leaves the matrices as they are, and accepts any unit later.
         transductive: treat a call without ``domains`` as one new domain.
         device: where to compute; by default, where X is.
 
     Attributes:
         reference_: the weighted Fréchet mean of the (recentred) training matrices.
-        scale_: the amplitude that each channel is divided by.
+        scale_: what each channel is divided by: its gain if that stands out, times the unit.
+        screen_: the channels' ``amplitudes`` in training, against which later trials are judged.
         domains_: the labels of the stored domains.
         sample_: up to 256 of the (recentred) training matrices, for :func:`patterns`.
 
@@ -74,30 +76,33 @@ class TangentSpace(RecenteringEstimator):
             raise ValueError(
                 f"X has {vectors.shape[1]} features, but the vectors have {self.n_features_out_}."
             )
-        base = self.frame_.held(self.reference_, linalg.as_tensor(self.reference_))
+        base = self.coordinates_.imported(self.reference_, linalg.as_tensor(self.reference_))
         vectors = vectors.unflatten(1, (*base.shape[:-2], -1))
-        return self._restored(self.frame_.manifold.from_vector(vectors, base), domains)
+        return self._restored(self.coordinates_.manifold.from_vector(vectors, base), domains)
 
-    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
+    def _learn(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> dict[str, Any]:
         size = min(_SAMPLE, max(_SAMPLE_ENTRIES // x[0].numel(), _SAMPLE // 4))
         used = weights.nonzero()[:, 0]
         rows = used[np.random.default_rng(0).permutation(len(used))[:size]]
-        dimension = frame.manifold.dimension(x.shape[-2:], x.dtype)
+        dimension = coordinates.manifold.dimension(x.shape[-2:], x.dtype)
         return {
-            "reference_": frame.export(frame.manifold.mean(x, weights)),
-            "scale_": frame.scale,
+            "reference_": coordinates.export(coordinates.manifold.mean(x, weights)),
             "sample_": x[rows].numpy(force=True),
             "n_features_out_": dimension * x.shape[1:-2].numel(),
         }
 
     def _features(self, x: Tensor) -> Tensor:
-        return self.frame_.manifold.to_vector(x, self.frame_.held(self.reference_, x)).flatten(1)
+        return self.coordinates_.manifold.to_vector(
+            x, self.coordinates_.imported(self.reference_, x)
+        ).flatten(1)
 
     def _patterns_decoded(self, decode: Callable[[NDArray], NDArray]) -> Tensor:
         """The patterns of a function of the tangent vectors."""
         x = torch.tensor(self.sample_)
         outputs = torch.tensor(decode(self._features(x).numpy()))
-        return patterns_by_band(self.frame_.covariances(x), outputs)
+        return patterns_by_band(self.coordinates_.covariances(x), outputs)
 
 
 class Recenter(StackStep, RecenteringEstimator):
@@ -146,7 +151,9 @@ class Recenter(StackStep, RecenteringEstimator):
     def _training_groups(self, n_trials: int, *given: Any) -> Groups:
         return super()._training_groups(n_trials, *given) or {None: torch.arange(n_trials)}
 
-    def _learn(self, frame: Frame, x: Tensor, y: Any, weights: Tensor) -> dict[str, Any]:
+    def _learn(
+        self, coordinates: Coordinates, x: Tensor, y: Any, weights: Tensor
+    ) -> dict[str, Any]:
         return {"n_features_out_": x.shape[1]}
 
     def _features(self, x: Tensor) -> Tensor:
@@ -154,8 +161,9 @@ class Recenter(StackStep, RecenteringEstimator):
 
     def _patterns_before(self, patterns: Tensor) -> Tensor:
         """Undo the whitening of a typical training domain."""
-        root = linalg.sqrtm(in_double(self.frame_.statistics.prior.mean))
-        mixing = torch.from_numpy(self.frame_.scale)[..., None] * root
+        assert self.coordinates_.statistics is not None
+        root = linalg.sqrtm(in_double(self.coordinates_.statistics.prior.mean))
+        mixing = torch.from_numpy(self.coordinates_.scale)[..., None] * root
         if patterns.ndim < mixing.ndim:  # the band is not known
             mixing = mixing.mean(0)
         return (mixing @ patterns[..., None].to(mixing))[..., 0]

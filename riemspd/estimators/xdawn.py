@@ -10,15 +10,17 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from riemspd import linalg, signal
+from riemspd.estimators.cleaning import clean, clean_training
 from riemspd.estimators.domains import TrialEstimator
-from riemspd.estimators.inputs import Trials, open_trials
-from riemspd.estimators.signals import Estimator, deviations, estimate
-from riemspd.estimators.steps import RelayStep, StackStep, in_double, on_device
+from riemspd.estimators.inputs import Trials, in_double, open_trials
+from riemspd.estimators.layout import Layout
+from riemspd.estimators.screen import Screen
+from riemspd.estimators.signals import Estimator, estimate
+from riemspd.estimators.steps import RelayStep, StackStep, on_device
 from riemspd.estimators.targets import read_labels
 from riemspd.nn.inputs import check_sizes
-from riemspd.stats.scale import check_unit
+from riemspd.signal.series import center
 
-_OFFSET = 10  # standard deviations from zero, beyond which a channel is shifted first
 _RANK = 1e-9  # a direction with less of the correlations' largest eigenvalue is rounding noise
 
 
@@ -42,10 +44,14 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
         filters_: ``(F, C)``, class by class; a row times the signals is a source of variance 1.
         patterns_: ``(F, C)``; a row is how that source reaches the sensors.
         evokeds_: ``(F, T)``, each source's average response to its class.
+        screen_: as for :class:`TangentSpace`.
 
     >>> XdawnCovariances(2).fit_transform(np.random.randn(10, 8, 50), [0, 1] * 5).shape
     (10, 8, 8)
     """
+
+    layout_: Layout
+    screen_: Screen
 
     def __init__(
         self,
@@ -65,9 +71,7 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
     def fit(self, X: Any, y: Any, *, X_target_unlabeled: Any = None) -> Self:
         """Find the filters and the responses. ``X_target_unlabeled`` is for later steps."""
         check_sizes(n_filters=self.n_filters)
-        trials = open_trials(
-            X, time_axis=self.time_axis, expect="signals", training=True, timed=True
-        )
+        trials = open_trials(X, time_axis=self.time_axis, expect="signals", timed=True, y=y)
         if len(trials.layout.shape) != 1:
             raise ValueError(
                 "Expected X without bands. FilterBank(stack=True) makes them channels."
@@ -76,19 +80,20 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
         used = classes.tolist() if self.classes is None else list(self.classes)
         if not used or not set(used) <= set(classes.tolist()):
             raise ValueError(f"classes must be some of {classes.tolist()}, got {self.classes!r}.")
-        total, evokeds = self._moments(trials, labels, len(classes))
+        screen, cleaned = clean_training(trials, {})
+        total, evokeds = self._moments(cleaned, labels, len(classes))
         evokeds = evokeds[[classes.tolist().index(label) for label in used]]
         whiten = _whitener(total)
         vectors = linalg.eigh(signal.covariance(whiten.T @ evokeds))[1].flip(-1)
         filters = (whiten @ vectors[..., : self.n_filters]).mT
-        responses = filters @ (evokeds - evokeds.mean(-1, keepdim=True))
+        responses = filters @ evokeds
         # Each source's sign is free: let the peak of its response be positive.
         peaks = responses.take_along_dim(responses.abs().argmax(-1, keepdim=True), -1)
         signs = torch.where(peaks < 0, -1, 1)
         self.filters_ = (signs * filters).flatten(0, 1).numpy()
         self.evokeds_ = (signs * responses).flatten(0, 1).numpy()
         self.patterns_ = self.filters_ @ total.numpy()
-        self.classes_, self.layout_ = np.array(used), trials.layout
+        self.classes_, self.layout_, self.screen_ = np.array(used), trials.layout, screen
         self.n_features_in_, self.n_features_out_ = len(total), 2 * len(self.filters_)
         return self
 
@@ -107,28 +112,20 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
             stacked = torch.cat([on_device(evokeds, x.device).expand_as(sources), sources], 1)
             return in_double(estimate(self.estimator, stacked, None))
 
-        result = trials.map(covariances)
-        check_unit(linalg.diagonal(result)[:, len(filters) :], 1.0)
-        return result.numpy()
+        return clean(self.screen_, trials.loaded(), {}, {}).map(covariances).numpy()
 
     def _moments(self, trials: Trials, labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
-        """The covariance of all the samples, and the average trial of each class."""
-        first = linalg.widest(on_device(trials.take(slice(0, 1)), self.device))
-        # Sums of squares would lose the signal beside a large offset.
-        shifted = bool((first[..., 0].abs() > _OFFSET * deviations(first)).any())
+        """The mean covariance and each class's average trial, both without the trials' offsets."""
         scatter: Any = 0
         sums: Any = 0
         for rows, chunk in trials.chunks():
             _check_length(chunk, trials.n_samples)
             x = linalg.widest(on_device(chunk, self.device))
-            x = x - first[..., :1] if shifted else x
             members = torch.nn.functional.one_hot(labels[rows], n_classes).T.to(x.dtype)
-            scatter = scatter + in_double(linalg.gram(x).sum(0))
+            scatter = scatter + in_double(signal.covariance(x).sum(0))
             sums = sums + in_double(linalg.matmul(members.to(x.device), x.flatten(1)))
-        sums = sums.view(n_classes, -1, trials.n_samples)
-        mean = sums.sum(0).mean(-1) / len(trials)
-        total = scatter / (len(trials) * trials.n_samples) - mean.outer(mean)
-        return total, sums / labels.bincount()[:, None, None]
+        sums = center(sums.view(n_classes, -1, trials.n_samples))
+        return scatter / len(trials), sums / labels.bincount()[:, None, None]
 
     def _patterns(self) -> Tensor:
         """Later steps mix responses with sources, so the patterns are these, strongest first."""
@@ -143,8 +140,6 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
 def _whitener(covariance: Tensor) -> Tensor:
     """The columns W with WᵀCW = I that span the signals, whatever each channel's gain."""
     variances = linalg.diagonal(covariance)
-    if not (variances > 0).any():
-        raise ValueError("Every channel of X is flat.")
     gains = torch.where(variances > 0, variances.rsqrt(), 0)
     values, vectors = linalg.eigh(linalg.sym(covariance * gains.outer(gains)))
     kept = values > _RANK * values[-1]

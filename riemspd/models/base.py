@@ -256,9 +256,7 @@ class Model(ManifoldModule):
         if self.input_type == "cov":
             linalg.check_symmetric(x)  # later it would be named by its place in a shuffled batch
             return linalg.diagonal(x).clone()
-        return series.in_chunks(
-            lambda chunk: series.center(chunk).square().mean(-1), series.as_signals(x)
-        )
+        return series.channel_variances(series.as_signals(x))
 
     def _input(self, x: Tensor) -> Tensor:
         """``x`` as the signals or covariances that the model was built for."""

@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 _FEW_SAMPLES = 2**16
 
 
-def few_covariances(x: NDArray, amplitudes: NDArray | None = None) -> NDArray | None:
+def few_covariances(
+    x: NDArray, amplitudes: NDArray | None, floor: NDArray | float
+) -> NDArray | None:
     """:func:`covariance` in float64, or :func:`oas` if there are ``amplitudes``.
 
-    None leaves the call to those functions, which handle flat channels and explain bad input.
+    None leaves the call to those functions, which explain bad input. So does a variance that is not
+    above ``floor``, since that channel may be dead.
     """
     if not 0 < x.size <= _FEW_SAMPLES or x.shape[-1] < 2:
         return None
@@ -22,7 +25,7 @@ def few_covariances(x: NDArray, amplitudes: NDArray | None = None) -> NDArray | 
         s = centered @ centered.mT
     s /= n_samples
     variances = s.diagonal(0, -2, -1)
-    if not (variances.min() > 0 and math.isfinite(variances.max())):
+    if not ((variances > floor).all() and math.isfinite(variances.max())):
         return None
     if amplitudes is None:
         return s

@@ -96,7 +96,7 @@ class FlatError(SampleError):
         return f"x has no positive trace{where}, as when every channel is flat. Drop that trial."
 
 
-def plainly_finite(x: Tensor) -> bool:
+def known_finite(x: Tensor) -> bool:
     """Whether a free look shows x to be finite, which spares making a mask."""
     least, most = linalg.extent(x) if not x.is_complex() else (-math.inf, math.inf)
     return -math.inf < least and most < math.inf
@@ -104,7 +104,7 @@ def plainly_finite(x: Tensor) -> bool:
 
 def check_finite(summary: Tensor) -> None:
     """Refuse signals unless ``summary``, one number a channel such as its variance, is finite."""
-    if plainly_finite(summary):
+    if known_finite(summary):
         return
     bad = ~summary.detach().isfinite()
     checks.refuse(
@@ -147,3 +147,10 @@ def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, growth: float = 1
         return function(x)
     trials = max(int(len(x) * CHUNK / size), torch.get_num_threads())
     return torch.cat([function(chunk) for chunk in x.split(trials)])
+
+
+def channel_variances(x: Tensor) -> Tensor:
+    """The variance of each channel in each trial: ``(..., C, T)`` to ``(..., C)``."""
+    return in_chunks(
+        lambda chunk: torch.linalg.vector_norm(center(chunk), dim=-1).square() / x.shape[-1], x
+    )

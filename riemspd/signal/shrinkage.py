@@ -61,7 +61,11 @@ def oas(x: linalg.TensorLike, amplitudes: linalg.TensorLike | None = None) -> Te
     [[1.0, 0.0], [0.0, 4.0]]
     """
     x = as_signals(x, min_samples=2)
-    s = covariance(x)
+    return shrink_by_oas(covariance(x), x, amplitudes)
+
+
+def shrink_by_oas(s: Tensor, x: Tensor, amplitudes: linalg.TensorLike | None) -> Tensor:
+    """:func:`oas` of signals whose covariance ``s`` is known."""
     if amplitudes is None:
         return shrink(s, oas_amount(s, x.shape[-1]))
     amplitudes = _as_amplitudes(amplitudes, s)
@@ -86,7 +90,11 @@ def ledoit_wolf(x: linalg.TensorLike, amplitudes: linalg.TensorLike | None = Non
     torch.Size([5, 8, 8])
     """
     x = as_signals(x, min_samples=2)
-    s = covariance(x)
+    return shrink_by_ledoit_wolf(covariance(x), x, amplitudes)
+
+
+def shrink_by_ledoit_wolf(s: Tensor, x: Tensor, amplitudes: linalg.TensorLike | None) -> Tensor:
+    """:func:`ledoit_wolf` of signals whose covariance ``s`` is known."""
     if amplitudes is None:
         return shrink(s, ledoit_wolf_amount(s, x))
     amplitudes = _as_amplitudes(amplitudes, s)

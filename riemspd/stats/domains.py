@@ -1,271 +1,206 @@
-"""Statistics of subjects and sessions on a manifold: measuring, following and removing them."""
+"""The store of each subject's or session's statistics, for any kind of mean."""
 
-from collections.abc import Hashable, Mapping
-from numbers import Integral
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from riemspd import checks, linalg
-from riemspd.stats import scale
+from riemspd import checks
+from riemspd.stats.moments import (
+    MIN_TRIALS,
+    RULES,
+    Moments,
+    Rules,
+    accumulate,
+    measure,
+    outlier_weights,
+    shrink_to_prior,
+)
+from riemspd.stats.spaces import Space
 
 #: The indices of each domain's trials, by its label.
 Groups = Mapping[Hashable, Tensor]
+#: All the trials' points, or a function that computes those at some indices.
+Points = Tensor | Callable[[Tensor], Tensor]
 
-#: Statistics from this many trials stand by themselves.
-SETTLED = 32
-
-_PRIOR_TRIALS = 4  # how many trials the training domains count for, at first
-_UNRELATED = (
-    8  # a mean this many standard errors from the training domains' learns nothing from them
-)
-_EPSILON = 1e-5  # added to a dispersion, which has no unit
+_JUDGED_TOGETHER = 8  # trials of a long call that are compared with the same recent ones
+_FEWEST, _NUMBERS = 256, 2**22  # trials, or more up to so many numbers, that are held at once
+_GOLDEN = (5**0.5 - 1) / 2
 
 
-class Moments(NamedTuple):
-    """A mean ``(..., n, n)``, the mean squared deviation ``(...)``, and the number of trials."""
+class Domain(NamedTuple):
+    """What is known of one domain.
 
-    mean: Tensor
-    variance: Tensor
-    count: Any
-
-
-def without_unit(manifold: Any, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """Both in the unit of the mean, which a shift in a chart such as LCM's would carry along."""
-    if manifold.metric.unitless or not manifold.has_unit:
-        return x, mean
-    unit = linalg.mean_eigenvalue(mean).real.reciprocal()
-    return x * unit, mean * unit
-
-
-def deviations(manifold: Any, x: Tensor, mean: Tensor) -> Tensor:
-    """The tangent vectors at the identity of x, once ``mean`` has been moved there."""
-    x, mean = without_unit(manifold, x, mean)
-    if not manifold.metric.complete:
-        return manifold.to_vector(manifold.translate(x, mean))
-    # The same vectors without the centred matrices, which may be too ill-conditioned to hold.
-    return manifold.to_vector(x, mean)
-
-
-def standardized(vectors: Tensor, variance: Tensor, gain: Tensor | None = None) -> Tensor:
-    """Deviations ``(..., d)`` over the root of their dispersion ``(...)``, times any ``gain``."""
-    factor = (variance + _EPSILON).rsqrt()
-    return vectors * (factor if gain is None else factor * gain)[..., None]
-
-
-def placed(
-    manifold: Any, vectors: Tensor, target: Tensor | None = None, like: Tensor | None = None
-) -> Tensor:
-    """The points that deviate by ``vectors`` from ``target``, by default the identity.
-
-    ``like`` is any point, which tells whether they are complex.
+    Attributes:
+        own: the moments of its trials.
+        used: those by which it is recentred, which for few trials are nearer to the prior.
+        recent: the ``sizes`` of its latest trials, among which the next are judged.
+        first: all its points while they are few, since only later ones can show that an early one
+            was an artefact.
     """
-    if manifold.metric.complete or target is None:
-        return manifold.from_vector(vectors, target, confine=True, like=like)
-    return manifold.translate(manifold.from_vector(vectors, confine=True, like=like), target=target)
+
+    own: Moments
+    used: Moments
+    recent: NDArray | None = None
+    first: Tensor | None = None
 
 
-def recenter(
-    manifold: Any,
+def absorb(
+    space: Space,
+    domain: Domain | None,
     x: Tensor,
-    mean: Tensor,
-    variance: Tensor | None = None,
-    target: Tensor | None = None,
-) -> Tensor:
-    """Move ``mean`` to ``target``, by default the identity, and a given ``variance`` to 1."""
-    if variance is None:
-        return manifold.translate(*without_unit(manifold, x, mean), target)
-    return placed(manifold, standardized(deviations(manifold, x, mean), variance), target, x)
+    memory: int | None,
+    prior: Moments | None,
+    rules: Rules = RULES,
+) -> Domain:
+    """A domain, or a new one, after the further trials ``x`` in the order of their recording."""
+    if domain is not None and domain.first is not None:
+        x, domain = torch.cat([domain.first.to(x), x]), None
+    sizes, old = space.sizes(x), None if domain is None else like(domain.own, x)
+    if domain is not None and domain.recent is not None:
+        seen = np.concatenate([domain.recent, sizes])
+    elif prior is not None:  # it tells which of the first two trials is the artefact
+        seen = np.concatenate([space.sizes(prior.mean[None]), sizes])
+    else:
+        seen = sizes
+    own = accumulate(space, old, x, _weights_in_time(space, seen, len(x), rules), memory)
+    used = own if prior is None else shrink_to_prior(space, own, like(prior, x), rules)
+    first = x.detach().clone() if old is None and len(x) < rules.settled else None
+    return Domain(own, used, seen[-rules.settled :].copy(), first)
 
 
-def measure(
-    manifold: Any,
-    x: Tensor,
-    weights: Tensor | None = None,
-    dispersion: bool = True,
-    n_iter: int | None = None,
-) -> Moments:
-    """The moments of ``x`` along dimension 0. Without ``dispersion``, the variance is left at 0."""
-    mean = x[0].clone() if len(x) == 1 else manifold.mean(x, weights, n_iter=n_iter)
-    if len(x) == 1 or not dispersion:
-        return Moments(mean, x.real.new_zeros(x.shape[1:-2]), len(x))
-    squares = _squared_deviations(manifold, x, mean).movedim(0, -1)
-    variance = squares.mean(-1) if weights is None else squares @ (weights / weights.sum())
-    return Moments(mean, variance, len(x))
+def _weights_in_time(space: Space, sizes: NDArray, count: int, rules: Rules) -> NDArray:
+    """Judge the last ``count`` trials among their predecessors, so that a lasting change counts."""
+    weights, start = [], len(sizes) - count
+    while start < len(sizes):
+        stop = min(max(start + _JUDGED_TOGETHER, rules.settled + 1), len(sizes))
+        window = sizes[max(stop - rules.settled - 1, 0) : stop]
+        weights.append(outlier_weights(space, window, rules)[start - stop :])
+        start = stop
+    return np.concatenate(weights)
 
 
-def accumulate(
-    manifold: Any,
-    old: Moments | None,
-    x: Tensor,
-    memory: int | None = None,
-    dispersion: bool = True,
-    n_iter: int | None = None,
-) -> Moments:
-    """The moments after the further trials ``x``, at a cost that does not depend on ``old``.
-
-    The mean moves along the geodesic to theirs, by their share of the weight. All trials weigh the
-    same until there are ``memory`` of them; then each new one takes a share of 1/``memory``.
-    Under a flat metric, it makes no difference to the mean how trials are split into calls.
-    """
-    if memory is not None and not (isinstance(memory, Integral) and memory >= 1):
-        raise ValueError(f"memory must be a number of trials or None, got {memory!r}.")
-    before = 0 if old is None else old.count
-    count = before + len(x)
-    weights, share = None, len(x) / count
-    if memory is not None and count > memory:
-        ages = [count - max(position + 1, memory) for position in range(before, count)]
-        shares = [(1 - 1 / memory) ** age / memory for age in ages]
-        weights, share = x.real.new_tensor(shares), min(sum(shares), 1)
-    new = measure(manifold, x, weights, dispersion, n_iter)
-    if old is None:
-        return new
-    variance = old.variance
-    if dispersion:
-        apart = _squared_deviations(manifold, new.mean, old.mean)
-        variance = variance.lerp(new.variance + (1 - share) * apart, share)
-    return Moments(manifold.geodesic(share, old.mean, new.mean), variance, count)
-
-
-def settled(count: Any) -> bool:
-    """Whether it is plain, without reading a tensor, that so many trials need not lean."""
-    return isinstance(count, int) and count >= SETTLED
-
-
-def prior_trials(count: Any) -> Any:
-    """How many trials the training domains count for, beside ``count`` of a domain's own."""
-    return _PRIOR_TRIALS * (1 - count / SETTLED) * (count < SETTLED)
-
-
-def lean(manifold: Any, own: Moments, prior: Moments) -> Moments:
-    """Draw the moments of few trials towards ``prior``, those of a typical training domain.
-
-    A mean of n trials would take 1/n of each with it. So the prior counts as four trials at first,
-    and as none once there are 32. It also fades for a mean four to eight standard errors away, such
-    as one with another gain, where it would add more error than it removes.
-    """
-    if settled(own.count):
-        return own
-    count = torch.as_tensor(own.count).to(own.variance)
-    trials = prior_trials(count)
-    apart = _squared_deviations(manifold, own.mean, prior.mean, symmetric=True)
-    related = (
-        2 - (apart * count / (prior.variance + _EPSILON)).clamp(min=1).sqrt() * (2 / _UNRELATED)
-    ).clamp(0, 1)
-    drawing = trials * related
-    share = (drawing / (count + drawing))[..., None, None]
-    constant = share.numel() == 1 and checks.can_look(share) and not share.requires_grad
-    mean = manifold.geodesic(float(share) if constant else share, own.mean, prior.mean)
-    return Moments(mean, own.variance.lerp(prior.variance, trials / (count + trials)), own.count)
-
-
-def _squared_deviations(manifold: Any, x: Tensor, mean: Tensor, symmetric: bool = False) -> Tensor:
-    if manifold.metric.unitless or not manifold.has_unit:
-        return manifold.dist2(mean, x)
-    squares = deviations(manifold, x, mean).square().sum(-1)
-    # In the unit of the mean, a point however much smaller stays close.
-    return squares.maximum(_squared_deviations(manifold, mean, x)) if symmetric else squares
-
-
-class DomainStatistics:
-    """The moments of each domain's matrices ``(trials, ..., n, n)``, by its label.
-
-    Args:
-        manifold: the geometry.
-        rescale: whether :meth:`recenter` also brings each domain's dispersion to 1.
-        n_iter: steps of a mean's iteration; by default it converges.
-
-    >>> from riemspd import SPD
-    >>> x, groups = torch.tensor([[[1.0]], [[4.0]]]), {"Ann": torch.tensor([0, 1])}
-    >>> DomainStatistics(SPD()).fit(x, groups).recenter(x, groups).flatten()
-    tensor([0.5000, 2.0000])
-    """
-
-    def __init__(self, manifold: Any, rescale: bool = False, n_iter: int | None = None) -> None:
-        self.manifold, self.rescale, self.n_iter = manifold, rescale, n_iter
-        self.prior: Moments | None = None
-        self.measured: dict[Hashable, Moments] = {}  # of each domain's own trials
-        self.stored: dict[Hashable, Moments] = {}  # the same, leaning on the prior
-
-    @property
-    def domains(self) -> list[Hashable]:
-        """The labels of the domains that were fitted or adapted to."""
-        return list(self.stored)
-
-    @checks.checked
-    def fit(self, x: Tensor, groups: Groups, weights: Tensor | None = None) -> Self:
-        """Forget everything, and store these training domains as they are."""
-        measured = {}
-        for label, trials in groups.items():
-            share = None if weights is None else weights[trials]
-            if share is not None and not share.any():
-                raise ValueError(
-                    f"Every sample_weight of domain {label!r} is zero. Drop it, or give it weight."
-                )
-            _check_unit(x, trials if share is None else trials[share > 0], None)
-            measured[label] = measure(self.manifold, x[trials], share, n_iter=self.n_iter)
-        means, variances, counts = zip(*measured.values(), strict=True)
-        mean = self.manifold.mean(torch.stack(means), n_iter=self.n_iter)
-        self.prior = Moments(mean, torch.stack(variances).mean(0), sum(counts))
-        self.measured, self.stored = measured, dict(measured)
-        return self
-
-    def adapt(self, x: Tensor, groups: Groups, memory: int | None = None) -> Self:
-        """Add trials to their domains' moments, as in :func:`accumulate`."""
-        measured, stored = self._with_trials(x, groups, memory)
-        self.measured.update(measured)
-        self.stored.update(stored)
-        return self
-
-    @checks.checked
-    def statistics(self, x: Tensor, groups: Groups) -> dict[Hashable, Moments]:
-        """Each domain's stored moments, or else those of its trials here, which are not stored."""
-        unseen = {label: trials for label, trials in groups.items() if label not in self.stored}
-        found = self._with_trials(x, unseen, None)[1] if unseen else {}
-        for label, trials in groups.items():
-            if label not in unseen:
-                found[label] = _like(self.stored[label], x)
-                _check_unit(x, trials, found[label])
-        return found
-
-    @checks.checked
-    def recenter(self, x: Tensor, groups: Groups) -> Tensor:
-        """``x`` with each domain's mean at the identity, and so without a unit."""
-        moved = torch.empty_like(x)
-        for label, (mean, variance, _) in self.statistics(x, groups).items():
-            trials, dispersion = groups[label], variance if self.rescale else None
-            moved[trials] = recenter(self.manifold, x[trials], mean, dispersion)
-        return moved
-
-    @checks.checked
-    def _with_trials(
-        self, x: Tensor, groups: Groups, memory: int | None
-    ) -> tuple[dict[Hashable, Moments], dict[Hashable, Moments]]:
-        """What ``measured`` and ``stored`` would hold for these domains."""
-        if self.prior is None:
-            raise ValueError("There are no training domains to lean on. Call fit first.")
-        measured, stored = {}, {}
-        for label, trials in groups.items():
-            old = _like(self.measured[label], x) if label in self.measured else None
-            _check_unit(x, trials, old)
-            measured[label] = accumulate(
-                self.manifold, old, x[trials], memory, self.rescale, self.n_iter
-            )
-            stored[label] = lean(self.manifold, measured[label], _like(self.prior, x))
-        return measured, stored
-
-
-def _like(moments: Moments, x: Tensor) -> Moments:
+def like(moments: Moments, x: Tensor) -> Moments:
+    """The moments in the precision of x, and on its device."""
     mean, variance, count = moments
     if (mean.dtype, mean.device) == (x.dtype, x.device):
         return moments
     return Moments(mean.to(x), variance.to(x.real), count)
 
 
-def _check_unit(x: Tensor, trials: Tensor, known: Moments | None) -> None:
-    """Each domain may have its own unit, but only one."""
-    variances = linalg.diagonal(x).real[trials]
-    own = variances if known is None else linalg.diagonal(known.mean).real
-    expected = scale.amplitude(own) if known is None else own.median().sqrt()
-    scale.check_unit(variances, expected, trials, "Convert all of a domain's trials to one unit.")
+@dataclass(frozen=True)
+class DomainStatistics:
+    """The statistics of each domain, by its label. Methods return a new store.
+
+    Attributes:
+        space: the kind of points, and of their mean.
+        prior: the moments of a typical training domain.
+        domains: the stored domains, in the order in which they were first seen.
+        rules: the constants by which they are measured.
+
+    >>> from riemspd import SPD
+    >>> from riemspd.stats.spaces import Frechet
+    >>> x, groups = torch.tensor([[[1.0]], [[4.0]]]), {"Ann": torch.tensor([0, 1])}
+    >>> DomainStatistics.fit(Frechet(manifold=SPD()), x, groups)["Ann"].mean
+    tensor([[2.0000]])
+    """
+
+    space: Space
+    prior: Moments
+    domains: dict[Hashable, Domain]
+    rules: Rules
+
+    def __getitem__(self, label: Hashable) -> Moments:
+        """The moments by which this domain is recentred."""
+        return self.domains[label].used
+
+    @classmethod
+    @checks.checked
+    def fit(cls, space: Space, x: Points, groups: Groups, weights: Tensor | None = None) -> Self:
+        """Measure the training domains, each of which stands by itself however few its trials."""
+        domains = {}
+        for label, rows in groups.items():
+            if weights is not None and not len(rows := rows[weights.cpu()[rows] > 0]):
+                raise ValueError(
+                    f"Every sample_weight of domain {label!r} is zero. Drop it, or give it weight."
+                )
+            points = _take(x, rows := _sample(x, rows))
+            own = _measure(space, points, None if weights is None else weights[rows], True, RULES)
+            domains[label] = Domain(own, own, space.sizes(points[-RULES.settled :]))
+        means, variances, counts = zip(*(domain.own for domain in domains.values()), strict=True)
+        mean = _measure(space, torch.stack(means), None, False, RULES).mean
+        return cls(
+            space, Moments(mean, torch.stack(variances).mean(0), sum(counts)), domains, RULES
+        )
+
+    @checks.checked
+    def adapted(self, x: Points, groups: Groups, memory: int | None = None) -> Self:
+        """With these trials added to their domains, of which about ``memory`` trials count."""
+        domains = dict(self.domains)
+        for label, rows in groups.items():
+            for part in rows.split(size) if len(rows) > (size := _capacity(x, rows)) else [rows]:
+                given = domains.get(label), _take(x, part), memory
+                domains[label] = absorb(self.space, *given, self.prior, self.rules)
+        return replace(self, domains=domains)
+
+    def including(self, x: Points, groups: Groups) -> Self:
+        """With the domains that are not stored, measured on these trials in any order.
+
+        One with too few trials for that is taken to be a typical training domain.
+        """
+        new = {}
+        for label, rows in groups.items():
+            if label in self.domains:
+                continue
+            own = used = self.prior
+            if len(rows) >= MIN_TRIALS:
+                points = _take(x, _sample(x, rows))
+                own = _measure(self.space, points, None, self.space.dispersion, self.rules)
+                used = shrink_to_prior(self.space, own, like(self.prior, points), self.rules)
+            new[label] = Domain(own, used)
+        return replace(self, domains=self.domains | new) if new else self
+
+    def without(self, label: Hashable) -> Self:
+        """With this domain forgotten."""
+        return replace(self, domains={k: v for k, v in self.domains.items() if k != label})
+
+    def known_means(self, groups: Groups) -> dict[Hashable, Tensor | None]:
+        """The own mean of each stored one of these domains; None if its trials are too few."""
+        stored = ((label, self.domains[label].own) for label in groups if label in self.domains)
+        return {label: own.mean if own.count >= MIN_TRIALS else None for label, own in stored}
+
+
+def thinned(count: int, size: int) -> NDArray:
+    """At most ``size`` of so many indices, spread by the golden ratio to follow no pattern."""
+    if count <= size:
+        return np.arange(count)
+    return np.unique((np.arange(size) * _GOLDEN % 1 * count).astype(int))
+
+
+def _capacity(x: Points, rows: Tensor) -> int:
+    """How many of these trials' points can be held at once."""
+    if isinstance(x, Tensor) or len(rows) <= _FEWEST:
+        return len(rows)
+    return max(_NUMBERS // x(rows[:1]).numel(), _FEWEST)
+
+
+def _sample(x: Points, rows: Tensor) -> Tensor:
+    return rows[thinned(len(rows), _capacity(x, rows))]
+
+
+def _take(x: Points, rows: Tensor) -> Tensor:
+    return x[rows.to(x.device)] if isinstance(x, Tensor) else x(rows)
+
+
+def _measure(
+    space: Space, x: Tensor, weights: Tensor | None, dispersion: bool, rules: Rules
+) -> Moments:
+    """:func:`measure`, with the outliers among all of x muted."""
+    muted = outlier_weights(space, space.sizes(x), rules)
+    if muted.min() < 1:
+        weights = x.real.new_tensor(muted) * (1 if weights is None else weights)
+    return measure(space, x, weights, dispersion)

@@ -86,5 +86,6 @@ def test_a_bad_sample_is_named_by_its_place_in_x():
     broken[17, 2, 3] = np.nan
     with pytest.raises(ValueError, match="trial 17, channel 2"):
         Covariances().fit(broken)
-    with pytest.raises(ValueError, match="trial 17, channel 2"):
-        inputs.open_trials(broken).take(torch.tensor([3, 17]))
+    for step in (Covariances(), XdawnCovariances(1), FilterBank(100, (8, 30))):
+        with pytest.raises(ValueError, match="trial 17, channel 2"):
+            step.fit(X, y).transform(broken)

@@ -4,7 +4,6 @@ import numpy as np
 import pyriemann
 import pytest
 import sklearn
-import torch
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score, roc_auc_score
@@ -22,8 +21,6 @@ from riemspd.estimators import (
     adapt,
     scorer,
 )
-from riemspd.estimators.inputs import open_trials
-from riemspd.estimators.whitening import Whitening
 from tests.estimators_support import problem, recorded_imagery
 
 X, y, DOMAINS = problem(n_trials=40, n_domains=3)
@@ -154,25 +151,3 @@ def test_scorers_serve_a_search_inside_a_cross_validation(routing):
     options = {"cv": LeaveOneGroupOut(), "params": {"groups": DOMAINS, "domains": DOMAINS}}
     found = cross_validate(search, COVARIANCES, y, scoring=scoring, error_score="raise", **options)
     assert found["test_roc_auc"].min() == found["test_f1_macro"].min() == 1
-
-
-class TestWhitening:
-    GROUPS = {"a": torch.arange(40), "b": torch.arange(40, 120)}
-
-    def whitened(self, signals):
-        trials = open_trials(signals)
-        return Whitening.fit(trials, self.GROUPS).apply(trials, self.GROUPS).take().numpy()
-
-    def test_gains_do_not_matter_and_the_mean_is_white(self):
-        expected = self.whitened(X)
-        np.testing.assert_allclose(
-            self.whitened(X * [[1e-8], [1], [3], [1e5]]), expected, atol=1e-9
-        )
-        np.testing.assert_allclose(np.cov(np.hstack(expected[:40])), np.eye(4), atol=0.01)
-
-    def test_one_trial_at_a_time_gives_all_at_once(self):
-        online = whole = Whitening.fit(open_trials(X[:40]), {"a": torch.arange(40)})
-        for trial in X[NEW]:
-            online = online.updated(open_trials(trial[None]), {"b": torch.arange(1)})
-        whole = whole.including(open_trials(X[NEW]), {"b": torch.arange(40)})
-        np.testing.assert_allclose(online.whiteners["b"], whole.whiteners["b"])

@@ -32,7 +32,7 @@ def test_covariances_match_pyriemann_on_levelled_channels(estimator):
     ],
 )
 def test_few_trials_give_what_many_give(estimator, signals):
-    fitted = Covariances(estimator).fit(signals)
+    fitted = Covariances(estimator, time_axis=-1).fit(signals)
     expected = fitted.transform(np.concatenate([signals] * 1000))[: len(signals)]
     np.testing.assert_allclose(fitted.transform(signals), expected, rtol=1e-10)
 

@@ -9,9 +9,16 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from riemspd.estimators.auto import focused
+from riemspd.estimators.auto.features import (
+    SPECTRUM,
+    STEADY,
+    TAPERS,
+    WHOLE,
+    SharedFeatures,
+    bands_of,
+)
 from riemspd.estimators.auto.folds import Folds, Held
 from riemspd.estimators.auto.ridge import PENALTIES, Ridge
-from riemspd.estimators.auto.scene import SPECTRUM, STEADY, TAPERS, WHOLE, Scene, bands_of
 from riemspd.estimators.auto.stack import Stack, stack
 from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View, Waveform
 
@@ -19,8 +26,8 @@ from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View
 PHASE_LOCKED = ("waveform", "evoked response", "evoked covariance")
 SPECTRAL = ("spectrum", "spectral lines", "sources of spectral lines")
 
-#: A view, or how to fit one to the scene and the contrasts of the targets.
-_Candidate = View | Callable[[Scene, Tensor], View]
+#: A view, or how to fit one to the shared and the contrasts of the targets.
+_Candidate = View | Callable[[SharedFeatures, Tensor], View]
 
 
 class Readout(NamedTuple):
@@ -30,29 +37,29 @@ class Readout(NamedTuple):
     coefficients: Tensor
     offset: Tensor
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return self.view.features(scene) @ self.coefficients + self.offset
+    def __call__(self, shared: SharedFeatures) -> Tensor:
+        return self.view.features(shared) @ self.coefficients + self.offset
 
 
 def candidates(
-    scene: Scene, describe: Callable[[int, int], str], generator: torch.Generator
+    shared: SharedFeatures, describe: Callable[[int, int], str], generator: torch.Generator
 ) -> dict[str, _Candidate]:
     """The views by name. ``describe`` gives the frequencies of a span of coefficients."""
-    spans = bands_of(scene.lenses)
+    spans = bands_of(shared.recipes)
     whole, bands = Tangent((WHOLE,)), Tangent(tuple(spans))
     found: dict[str, _Candidate] = {
         "covariance": whole,
         "covariance without envelope": Tangent((STEADY,)),
-        "nonlinear covariance": Gaussian.fit(whole, scene, 1, generator),
-        "channel powers": ChannelPowers(bands.lenses),
+        "nonlinear covariance": Gaussian.fit(whole, shared, 1, generator),
+        "channel powers": ChannelPowers(bands.recipes),
     }
     if len(spans) > 1:
         found |= {describe(*span): Tangent((name,)) for name, span in spans.items()}
-        found |= {"all bands": bands, "nonlinear bands": Gaussian.fit(bands, scene, 2, generator)}
+        found |= {"all bands": bands, "nonlinear bands": Gaussian.fit(bands, shared, 2, generator)}
     found |= {f"{taper} in the trial": Tangent((taper,)) for taper in TAPERS}
     found["all times"] = Tangent(TAPERS)
     found |= {name: Tangent((name,)) for name in ("short delays", "long delays")}
-    if scene.coefficients.shape[1] > focused.N_SOURCES:
+    if shared.coefficients.shape[1] > focused.N_SOURCES:
         found["strongest sources"] = focused.Sources.fit
     spectral = Tangent((SPECTRUM,)), focused.Lines.fit, focused.Lines.fit_with_filters
     phase_locked = Waveform(), focused.Evoked.fit, focused.Prototypes.fit
@@ -61,7 +68,7 @@ def candidates(
 
 def fit_views(
     views: dict[str, _Candidate],
-    scene: Scene,
+    shared: SharedFeatures,
     targets: Tensor,
     weights: Tensor,
     folds: Folds,
@@ -71,7 +78,7 @@ def fit_views(
     fitted, outputs = [], []
     for name, candidate in (bar := tqdm(views.items(), unit="view", disable=not verbose)):
         bar.set_postfix_str(name)
-        readout, held_out = _cross_fit(candidate, scene, targets, weights, folds)
+        readout, held_out = _cross_fit(candidate, shared, targets, weights, folds)
         fitted.append(readout)
         outputs.append(held_out)
     joined = {held: np.concatenate([own.pop(held) for own in outputs], 1) for held in [*outputs[0]]}
@@ -86,7 +93,7 @@ def fit_views(
 
 
 def _cross_fit(
-    candidate: _Candidate, scene: Scene, targets: Tensor, weights: Tensor, folds: Folds
+    candidate: _Candidate, shared: SharedFeatures, targets: Tensor, weights: Tensor, folds: Folds
 ) -> tuple[Readout, dict[Held, np.ndarray]]:
     """A view's readouts for each penalty, and its outputs for every held-out set of trials."""
 
@@ -95,8 +102,8 @@ def _cross_fit(
         if not isinstance(view, View):
             used = weights * ~folds.mask(held).to(weights.device)
             mean = used @ targets / used.sum().clamp(min=1e-12)
-            view = view(scene, used[:, None] * (targets - mean))
-        return view, Ridge(view.features(scene), view.basis(), targets, weights, folds)
+            view = view(shared, used[:, None] * (targets - mean))
+        return view, Ridge(view.features(shared), view.basis(), targets, weights, folds)
 
     nothing, *others = folds.held_out()
     view, ridge = prepare(nothing)

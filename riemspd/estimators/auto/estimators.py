@@ -12,29 +12,39 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor
 
 from riemspd.estimators.auto.decoder import candidates, fit_views
+from riemspd.estimators.auto.features import Recipe, SharedFeatures, choose_recipes
 from riemspd.estimators.auto.folds import Folds
 from riemspd.estimators.auto.passband import Passband
 from riemspd.estimators.auto.problems import Classification, Problem, Regression
 from riemspd.estimators.auto.report import Report, mean_and_error, view_scores
-from riemspd.estimators.auto.scene import Scene, choose_lenses
 from riemspd.estimators.auto.sources import source_patterns
+from riemspd.estimators.cleaning import among, clean, clean_training
 from riemspd.estimators.domains import (
     DomainClassifier,
     DomainEstimator,
     DomainRegressor,
     Groups,
-    among,
     read_domains,
 )
 from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.layout import Layout
-from riemspd.signal.series import refuse_flat
+from riemspd.estimators.screen import Screen
+from riemspd.estimators.whitening import Whitening
+from riemspd.stats.domains import DomainStatistics
+from riemspd.stats.spaces import Arithmetic
 
 _EVERY_TRIAL = "all"  # the one domain of an estimator that was given none
 
 
 class _Auto(DomainEstimator):
     __metadata_request__fit = {"groups": True}
+
+    layout_: Layout
+    passband_: Passband
+    screen_: Screen  # of the channels within the band
+    channel_statistics_: DomainStatistics | None  # the same for each domain, if there are any
+    recipes_: dict[str, Recipe]
+    whitenings_: dict[str, Whitening]
 
     def __init__(
         self,
@@ -77,7 +87,7 @@ class _Auto(DomainEstimator):
             sample_weight: how much each trial counts. Those of weight 0 are left out.
             subjects, X_target_unlabeled: what MOABB's evaluations pass on.
         """
-        trials = self._open_signals(X, None)
+        trials = self._open_signals(X, None, y)
         layout, n_given = _with_rate(trials.layout, self.sfreq), len(trials)
         edges = _edges(self.band, X, layout.sfreq)
         problem = self._problem(y, sample_weight, n_given)
@@ -95,20 +105,31 @@ class _Auto(DomainEstimator):
         folds = Folds.make(problem.strata, blocks)
 
         passband = Passband.fit(trials, *edges, torch.device(self.device))
-        x, centred = passband.coefficients(trials), _or_all(named, len(trials))
-        scene = Scene(x, centred, choose_lenses(x, passband.start), {}, centred)
+        screen, channels = clean_training(
+            passband.channels(trials), named, triggers=passband.unused
+        )
+        statistics = (
+            DomainStatistics.fit(Arithmetic(), channels.covariances, named) if named else None
+        )
+        x = passband.components(channels)
+        shared = SharedFeatures(x, _or_all(named, len(x)), choose_recipes(x, passband.start), {})
         seed = int(check_random_state(self.random_state).randint(2**31))
-        views = candidates(scene, _namer(passband, layout), torch.Generator().manual_seed(seed))
+        views = candidates(shared, _namer(passband, layout), torch.Generator().manual_seed(seed))
         targets, weights = x.new_tensor(problem.targets), x.new_tensor(problem.weights)
-        readouts, stack = fit_views(views, scene, targets, weights, folds, self.verbose)
+        readouts, stack = fit_views(views, shared, targets, weights, folds, self.verbose)
 
         link, terms, term_weights = problem.calibrate(stack.nested)
         estimate = mean_and_error(terms, term_weights, blocks)
         scores = view_scores(list(views), stack)
-        patterns = source_patterns(scene, x.new_tensor(stack.nested), scores)
+        patterns = source_patterns(shared, x.new_tensor(stack.nested), scores)
 
         self.layout_, self.n_features_in_ = layout, layout.shape[0]
-        self.passband_, self.lenses_, self.centres_ = passband, scene.lenses, scene.centres
+        self.passband_, self.recipes_, self.whitenings_ = (
+            passband,
+            shared.recipes,
+            shared.whitenings,
+        )
+        self.screen_, self.channel_statistics_ = screen, statistics
         self.readouts_, self.link_ = readouts, link
         self.patterns_ = patterns.double() @ passband.spatial.cpu().double().pinverse().T
         self.report_ = Report(problem.metric, *estimate, problem.chance, folds.by_groups, scores)
@@ -125,8 +146,9 @@ class _Auto(DomainEstimator):
         """Keep what the answers need to look like ``y``."""
         raise NotImplementedError
 
-    def _open_signals(self, X: Any, fitted: Layout | None) -> Trials:
-        trials = open_trials(X, fitted, time_axis=self.time_axis, training=not fitted, timed=True)
+    def _open_signals(self, X: Any, fitted: Layout | None, y: Any = None) -> Trials:
+        band = None if self.band is None else _limits(self.band)
+        trials = open_trials(X, fitted, time_axis=self.time_axis, timed=True, band=band, y=y)
         if trials.matrices or len(trials.layout.shape) > 1:
             raise ValueError(
                 f"{type(self).__name__} makes its own bands and covariances, so it takes signals "
@@ -138,7 +160,22 @@ class _Auto(DomainEstimator):
         return self._open_signals(X, self.layout_)
 
     def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
-        self.centres_ = self._run(trials, groups, groups, memory)[1].centres
+        channels, statistics = (
+            self._cleaned(trials, groups, adapting=True),
+            self.channel_statistics_,
+        )
+        whitenings = self._run(channels, groups, True, memory)[1].whitenings
+        if statistics is not None:
+            self.channel_statistics_ = statistics.adapted(channels.covariances, groups, memory)
+        self.whitenings_ = whitenings
+
+    def _cleaned(self, trials: Trials, groups: Groups, adapting: bool = False) -> Trials:
+        """The channels' coefficients in the band, with the missing ones filled in."""
+        statistics = self.channel_statistics_
+        stored = (
+            dict.fromkeys(self.domains_) if statistics is None else statistics.known_means(groups)
+        )
+        return clean(self.screen_, self.passband_.channels(trials), groups, stored, adapting)
 
     def _patterns(self) -> Tensor:
         return self.patterns_
@@ -150,20 +187,19 @@ class _Auto(DomainEstimator):
         groups = self._groups(len(trials), domains)
         if not len(trials):
             return np.empty((0, len(self.link_.offset)))
-        unseen = {label: rows for label, rows in groups.items() if label not in self.domains_}
-        return self.link_(self._run(trials, _or_all(groups, len(trials)), unseen, None)[0])
+        channels = self._cleaned(trials, groups)
+        return self.link_(self._run(channels, _or_all(groups, len(trials)), False, None)[0])
 
     @torch.no_grad()
     def _run(
-        self, trials: Trials, groups: Groups, absorbed: Groups, memory: int | None
-    ) -> tuple[NDArray, Scene]:
-        """The stack's outputs, and the scene with the centres that they needed."""
-        x = self.passband_.coefficients(trials)
-        refuse_flat(x.abs().amax((-2, -1)))
-        scene = Scene(x, groups, self.lenses_, self.centres_, absorbed, memory)
+        self, channels: Trials, groups: Groups, adapting: bool, memory: int | None
+    ) -> tuple[NDArray, SharedFeatures]:
+        """The stack's outputs, and the features with the domains' means that they needed."""
+        x = self.passband_.components(channels)
+        shared = SharedFeatures(x, groups, self.recipes_, self.whitenings_, adapting, memory)
         nothing = x.new_zeros(len(x), len(self.link_.matrix))  # no view may have any weight
-        outputs = sum((readout(scene) for readout in self.readouts_), nothing)
-        return outputs.numpy(force=True), scene
+        outputs = sum((readout(shared) for readout in self.readouts_), nothing)
+        return outputs.numpy(force=True), shared
 
 
 class AutoClassifier(DomainClassifier, _Auto):
@@ -255,14 +291,18 @@ def _edges(band: Any, X: Any, sfreq: float | None) -> tuple[float, float]:
         return 0.0, 0.5
     if sfreq is None:
         raise ValueError("band is in Hz, but an array has no sampling rate. Pass sfreq= as well.")
+    low, high = _limits(band)
+    if low >= sfreq / 2:
+        raise ValueError(f"band must start below sfreq / 2 = {sfreq / 2:g} Hz, got {band!r}.")
+    return low / sfreq, min(high / sfreq, 0.5)
+
+
+def _limits(band: Any) -> tuple[float, float]:
     if np.shape(band) == (2,):
         low, high = band[0] or 0, np.inf if band[1] is None else band[1]
-        if 0 <= low < min(high, sfreq / 2):
-            return low / sfreq, min(high / sfreq, 0.5)
-    raise ValueError(
-        f"band must be (low, high) in Hz with 0 <= low < high and low < sfreq / 2 = {sfreq / 2:g}, "
-        f"got {band!r}."
-    )
+        if 0 <= low < high:
+            return low, high
+    raise ValueError(f"band must be (low, high) in Hz with 0 <= low < high, got {band!r}.")
 
 
 def _namer(passband: Passband, layout: Layout) -> Callable[[int, int], str]:

@@ -11,16 +11,16 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d
 
 from riemspd import linalg
-from riemspd.estimators.auto.passband import principal_components
-from riemspd.estimators.auto.scene import (
+from riemspd.estimators.auto.features import (
     SPECTRUM,
     STEADY,
-    Scene,
+    SharedFeatures,
     definite_covariance,
     fourier,
     power_spectrum,
     with_delays,
 )
+from riemspd.estimators.auto.passband import principal_components
 from riemspd.estimators.auto.views import View
 from riemspd.signal.series import in_chunks
 
@@ -41,34 +41,34 @@ class Lines(View):
     weights: Tensor
 
     @classmethod
-    def fit(cls, scene: Scene, contrasts: Tensor) -> "Lines":
+    def fit(cls, shared: SharedFeatures, contrasts: Tensor) -> "Lines":
         """Use the power of all channels."""
-        return cls(None, *_relevant(scene.logarithms(SPECTRUM), contrasts))
+        return cls(None, *_relevant(shared.logarithms(SPECTRUM), contrasts))
 
     @classmethod
-    def fit_with_filters(cls, scene: Scene, contrasts: Tensor) -> "Lines":
+    def fit_with_filters(cls, shared: SharedFeatures, contrasts: Tensor) -> "Lines":
         """Find the lines, then their sources, then the lines again: many channels drown them."""
-        rough = cls.fit(scene, contrasts)
-        frequencies, weights = rough.frequencies[:16] + scene.start, rough.weights[:16]
+        rough = cls.fit(shared, contrasts)
+        frequencies, weights = rough.frequencies[:16] + shared.start, rough.weights[:16]
 
         def scatter(white: Tensor) -> Tensor:
             lines = torch.view_as_real(fourier(white)[..., frequencies] * weights)
             return linalg.gram(lines.flatten(2))
 
         used = contrasts.any(1).to(contrasts)
-        values, vectors = linalg.eigh(torch.tensordot(used, in_chunks(scatter, scene.white, 4), 1))
+        values, vectors = linalg.eigh(torch.tensordot(used, in_chunks(scatter, shared.white, 4), 1))
         excess = (values / (values.median() + _TINY) - 1).clamp(min=1e-3)[-4:] ** 0.75
         spatial = (vectors[:, -4:] * excess * (2 / excess.norm())).T.contiguous()
-        return cls(spatial, *_relevant(_log_power(scene, spatial), contrasts))
+        return cls(spatial, *_relevant(_log_power(shared, spatial), contrasts))
 
-    def features(self, scene: Scene) -> Tensor:
-        return _log_power(scene, self.spatial)[:, self.frequencies] * self.weights
+    def features(self, shared: SharedFeatures) -> Tensor:
+        return _log_power(shared, self.spatial)[:, self.frequencies] * self.weights
 
 
-def _log_power(scene: Scene, spatial: Tensor | None) -> Tensor:
+def _log_power(shared: SharedFeatures, spatial: Tensor | None) -> Tensor:
     if spatial is None:
-        return scene.logarithms(SPECTRUM)
-    return in_chunks(lambda x: power_spectrum(spatial @ x), scene.white)[:, scene.start :].log()
+        return shared.logarithms(SPECTRUM)
+    return in_chunks(lambda x: power_spectrum(spatial @ x), shared.white)[:, shared.start :].log()
 
 
 def _relevant(features: Tensor, contrasts: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,9 +84,9 @@ def _relevant(features: Tensor, contrasts: Tensor) -> tuple[Tensor, Tensor]:
     return best.indices, best.values.clamp(min=1e-3)
 
 
-def _responses(scene: Scene, contrasts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _responses(shared: SharedFeatures, contrasts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The waveforms' covariance with each output, and its spatial eigenvalues and eigenvectors."""
-    responses = torch.tensordot(contrasts.T, scene.waveforms, 1)
+    responses = torch.tensordot(contrasts.T, shared.waveforms, 1)
     values, vectors = linalg.eigh(linalg.gram(responses).sum(0))
     return responses, values.clamp(min=0), vectors.T
 
@@ -100,9 +100,9 @@ class Evoked(View):
     weights: Tensor
 
     @classmethod
-    def fit(cls, scene: Scene, contrasts: Tensor) -> "Evoked":
+    def fit(cls, shared: SharedFeatures, contrasts: Tensor) -> "Evoked":
         """The prior variance of a weight is a spatial factor times a temporal one."""
-        responses, values, vectors = _responses(scene, contrasts)
+        responses, values, vectors = _responses(shared, contrasts)
         spatial, strengths = vectors[-8:].contiguous(), values[-8:, None] / (values[-1] + _TINY)
         energy = (strengths * (spatial @ responses).square()).sum((0, 1))
         energy = avg_pool1d(energy[None], 5, 1, 2, count_include_pad=False)
@@ -110,8 +110,8 @@ class Evoked(View):
         best = prior.topk(min(_N_EVOKED, len(prior)))
         return cls(spatial, best.indices, best.values.sqrt())
 
-    def features(self, scene: Scene) -> Tensor:
-        return (self.spatial @ scene.waveforms).flatten(1)[:, self.places] * self.weights
+    def features(self, shared: SharedFeatures) -> Tensor:
+        return (self.spatial @ shared.waveforms).flatten(1)[:, self.places] * self.weights
 
 
 @dataclass(frozen=True)
@@ -122,20 +122,20 @@ class Prototypes(View):
     prototypes: Tensor
 
     @classmethod
-    def fit(cls, scene: Scene, contrasts: Tensor) -> "Prototypes":
+    def fit(cls, shared: SharedFeatures, contrasts: Tensor) -> "Prototypes":
         """Several outputs share the strongest spatial filter; a single one gets three."""
-        responses, _, vectors = _responses(scene, contrasts)
+        responses, _, vectors = _responses(shared, contrasts)
         sources = vectors[-3 if len(responses) == 1 else -1 :] @ responses
         _, sizes, shapes = torch.linalg.svd(sources.flatten(0, 1), full_matrices=False)
         prototypes = shapes[sizes >= 1e-6 * sizes[0]][:_MAX_PROTOTYPES] * shapes.shape[1] ** 0.5
         return cls(vectors[-3:].contiguous(), prototypes)
 
-    def features(self, scene: Scene) -> Tensor:
+    def features(self, shared: SharedFeatures) -> Tensor:
         def logarithms(x: Tensor) -> Tensor:
             joined = torch.cat([self.prototypes.expand(len(x), -1, -1), self.spatial @ x], 1)
             return linalg.vech(linalg.logm(definite_covariance(joined)))  # both parts are white
 
-        return in_chunks(logarithms, scene.waveforms, 4)
+        return in_chunks(logarithms, shared.waveforms, 4)
 
 
 @dataclass(frozen=True)
@@ -146,17 +146,17 @@ class Sources(View):
     whitener: Tensor
 
     @classmethod
-    def fit(cls, scene: Scene, contrasts: Tensor) -> "Sources":
+    def fit(cls, shared: SharedFeatures, contrasts: Tensor) -> "Sources":
         """The sources are the eigenvectors of the tangent vectors' covariance with the outputs."""
-        effects = linalg.unvech(contrasts.T @ scene.logarithms(STEADY))
+        effects = linalg.unvech(contrasts.T @ shared.logarithms(STEADY))
         spatial = principal_components(linalg.gram(effects).sum(0), N_SOURCES)
-        sample = scene.steady_waveforms[:: len(contrasts) // 256 + 1]
+        sample = shared.steady_waveforms[:: len(contrasts) // 256 + 1]
         mean = definite_covariance(with_delays(spatial @ sample, 3)).mean(0)
         return cls(spatial, linalg.invsqrtm(mean))
 
-    def features(self, scene: Scene) -> Tensor:
+    def features(self, shared: SharedFeatures) -> Tensor:
         def logarithms(x: Tensor) -> Tensor:
             covariances = definite_covariance(with_delays(self.spatial @ x, 3))
             return linalg.vech(linalg.logm(linalg.congruence(self.whitener, covariances)))
 
-        return in_chunks(logarithms, scene.steady_waveforms, 3)
+        return in_chunks(logarithms, shared.steady_waveforms, 3)

@@ -5,15 +5,19 @@ a band's covariance is that of its coefficients, and no band needs a filter of i
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.estimators.flat import repeats
-from riemspd.estimators.inputs import Trials
+from riemspd.estimators.cleaning import find_triggers
+from riemspd.estimators.inputs import Index, Trials
+from riemspd.estimators.screen import measure_amplitudes
+from riemspd.estimators.steps import on_device
 from riemspd.signal import shrink
 from riemspd.signal.series import center
 from riemspd.stats import scale
@@ -22,7 +26,6 @@ _SURVEYED = 256  # trials from which the channels and the spectrum are judged
 _MAX_CHANNELS = 64  # more are reduced to their principal components
 _NULL = 1e-10  # of the largest eigenvalue: what MaxFilter or ICA has removed
 _MIN_COEFFICIENTS = 4
-_STEPPED = 0.9  # a channel that repeats this share of its samples holds triggers, not a signal
 _STOPBAND = 1e-3  # of the power that a tenth of the frequencies exceed
 _GUARD = 4  # coefficients: the half width of a Hann window's main lobe
 _LEAK = 3e-3  # the variance, over that in the band, which may reach it from outside
@@ -60,7 +63,8 @@ class Passband(NamedTuple):
     def fit(cls, trials: Trials, low: float, high: float, device: torch.device) -> "Passband":
         """Survey the trials. The edges are in cycles a sample; 0 and 0.5 are left to the data."""
         rows = torch.linspace(0, len(trials) - 1, min(len(trials), _SURVEYED)).round().long()
-        x = center(linalg.widest(trials.take(rows).to(device)))
+        variances = trials.variances()
+        x = center(linalg.widest(on_device(trials.take(rows), device)))
         n = x.shape[-1]
         first = max(math.ceil(2 * n * low - 1e-9), 1)
         last = min(math.floor(2 * n * high + 1e-9), n - 1)
@@ -70,13 +74,16 @@ class Passband(NamedTuple):
                 f"in the band, and at least {_MIN_COEFFICIENTS} are needed. Pass longer trials or "
                 "a wider band."
             )
-        kept = _signal_channels(x)
+        kept = torch.from_numpy(_signal_channels(trials, variances)).to(device)
         start, stop = _occupied(_periodogram(x[:, kept]), first, last + 1)
         start, stop = (first if low > 0 else start), (last + 1 if high < 0.5 else stop)
 
         inside = cosine_transform(x, stop)[..., start:]
-        gains, levels = _gains(inside[:, kept].square().mean(-1))
-        spatial = gains[:, None] * torch.eye(len(kept)).to(x)[kept]
+        amplitudes, levels = scale.amplitudes_and_levels(inside[:, kept].square().mean(-1))
+        levels = levels.reciprocal().nan_to_num(0)[:, None, None]
+        spatial = (
+            amplitudes.reciprocal().nan_to_num(posinf=0)[:, None] * torch.eye(len(kept)).to(x)[kept]
+        )
         mean = linalg.gram(spatial @ inside * levels).mean(0) / (stop - start)
         power = _periodogram(linalg.invsqrtm(shrink(mean, 1e-3)) @ spatial @ x * levels)
         if len(spatial) > _MAX_CHANNELS:
@@ -84,18 +91,31 @@ class Passband(NamedTuple):
         leaks = _leaks(power.amax(0), (first, last), start, stop)
         return cls(n, start, stop, spatial, leaks)
 
-    def coefficients(self, trials: Trials) -> Tensor:
-        """``(trials, components, stop)``, of about unit size in the training trials' unit."""
-        result = self.spatial.new_zeros(len(trials), len(self.spatial), self.stop)
-        for rows, x in trials.chunks():
+    @property
+    def unused(self) -> NDArray:
+        """Which channels are left out."""
+        return ~self.spatial.any(0).numpy(force=True)
+
+    def channels(self, trials: Trials) -> Trials:
+        """Each channel's coefficients from ``start`` on, computed as the trials are read."""
+
+        def transform(x: Tensor, index: Index) -> Tensor:
             if x.shape[-1] != self.n_samples:
                 raise ValueError(
-                    f"Trial {rows.start} has {x.shape[-1]} samples, but the first training trial "
-                    f"has {self.n_samples}. Cut all trials alike."
+                    f"X has trials of {x.shape[-1]} samples, but the first training trial has "
+                    f"{self.n_samples}. Cut all trials alike."
                 )
-            x = self.spatial @ center(x.to(self.spatial))
-            inside = cosine_transform(x, self.stop)[..., self.start :]
-            result[rows, :, self.start :] = inside - inside @ self.leaks @ self.leaks.T
+            x = on_device(x, self.spatial.device).to(self.spatial.dtype)
+            inside = cosine_transform(center(x), self.stop)[..., self.start :]
+            return inside - inside @ self.leaks @ self.leaks.T
+
+        return replace(trials.then(transform), spectral=True).loaded()
+
+    def components(self, channels: Trials) -> Tensor:
+        """``(trials, components, stop)``, of about unit size in the training trials' unit."""
+        result = self.spatial.new_zeros(len(channels), len(self.spatial), self.stop)
+        for rows, x in channels.chunks():
+            result[rows, :, self.start :] = self.spatial @ x
         return result
 
 
@@ -105,20 +125,13 @@ def principal_components(covariance: Tensor, count: int) -> Tensor:
     return vectors.T[values >= _NULL * values[-1]][-count:]
 
 
-def _signal_channels(x: Tensor) -> Tensor:
-    """Which channels are neither flat nor, beside others that move, trigger lines."""
-    repeated = repeats(x)
-    if (repeated == 1).all():
+def _signal_channels(trials: Trials, variances: NDArray) -> NDArray:
+    """Which channels are neither dead nor, beside others that move, trigger lines."""
+    live = measure_amplitudes(variances) > 0
+    if not live.any():
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
-    return repeated < (_STEPPED if (repeated < _STEPPED).any() else 1)
-
-
-def _gains(variances: Tensor) -> tuple[Tensor, Tensor]:
-    """Factors that bring the channels to unit size, and the trials to the typical one's."""
-    relative = variances / scale.channel_amplitudes(variances).square()
-    levels = scale.trial_amplitudes(relative).reciprocal().nan_to_num(0)[:, None]
-    gains = scale.channel_amplitudes(variances * levels.square()).reciprocal()
-    return gains.nan_to_num(posinf=0), levels[..., None]
+    moving = live & ~find_triggers(trials, variances)
+    return moving if moving.any() else live
 
 
 def _periodogram(x: Tensor) -> Tensor:

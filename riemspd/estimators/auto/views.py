@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from riemspd import linalg
-from riemspd.estimators.auto.scene import Scene
+from riemspd.estimators.auto.features import SharedFeatures
 
 _LANDMARKS = 1500  # with more trials than this, a kernel is approximated (Nyström's method)
 
@@ -15,7 +15,7 @@ _LANDMARKS = 1500  # with more trials than this, a kernel is approximated (Nystr
 class View:
     """A way to turn trials into features that have no unit."""
 
-    def features(self, scene: Scene) -> Tensor:
+    def features(self, shared: SharedFeatures) -> Tensor:
         """``(trials, features)``."""
         raise NotImplementedError
 
@@ -26,29 +26,29 @@ class View:
 
 @dataclass(frozen=True)
 class Tangent(View):
-    """The tangent vectors of some lenses, side by side."""
+    """The tangent vectors of some recipes, side by side."""
 
-    lenses: tuple[str, ...]
+    recipes: tuple[str, ...]
 
-    def features(self, scene: Scene) -> Tensor:
-        return torch.cat([scene.logarithms(name) for name in self.lenses], 1)
+    def features(self, shared: SharedFeatures) -> Tensor:
+        return torch.cat([shared.logarithms(name) for name in self.recipes], 1)
 
 
 @dataclass(frozen=True)
 class ChannelPowers(Tangent):
     """Only their diagonals: about the log power of each channel, once the others are taken out."""
 
-    def features(self, scene: Scene) -> Tensor:
-        on_diagonal = linalg.vech(torch.eye(scene.coefficients.shape[1])).nonzero()[:, 0]
-        return torch.cat([scene.logarithms(name)[:, on_diagonal] for name in self.lenses], 1)
+    def features(self, shared: SharedFeatures) -> Tensor:
+        on_diagonal = linalg.vech(torch.eye(shared.coefficients.shape[1])).nonzero()[:, 0]
+        return torch.cat([shared.logarithms(name)[:, on_diagonal] for name in self.recipes], 1)
 
 
 @dataclass(frozen=True)
 class Waveform(View):
     """The whitened time courses themselves."""
 
-    def features(self, scene: Scene) -> Tensor:
-        return scene.waveforms.flatten(1)
+    def features(self, shared: SharedFeatures) -> Tensor:
+        return shared.waveforms.flatten(1)
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,16 @@ class Gaussian(View):
 
     @classmethod
     def fit(
-        cls, tangent: Tangent, scene: Scene, breadth: float, generator: torch.Generator
+        cls, tangent: Tangent, shared: SharedFeatures, breadth: float, generator: torch.Generator
     ) -> "Gaussian":
         """The squared width is ``breadth`` times the mean squared distance between trials."""
-        vectors = tangent.features(scene)
+        vectors = tangent.features(shared)
         width = max(float(2 * breadth * vectors.var(0).sum()) ** 0.5, 1e-6)
         chosen = torch.randperm(len(vectors), generator=generator)[:_LANDMARKS].sort().values
         return cls(tangent, vectors[chosen] / width, width)
 
-    def features(self, scene: Scene) -> Tensor:
-        return self._kernel(self.tangent.features(scene) / self.width)
+    def features(self, shared: SharedFeatures) -> Tensor:
+        return self._kernel(self.tangent.features(shared) / self.width)
 
     def basis(self) -> Tensor:
         kernel = self._kernel(self.landmarks)

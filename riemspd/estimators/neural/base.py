@@ -12,26 +12,28 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from riemspd import checks, linalg
+from riemspd.estimators.cleaning import already_warned, clean, clean_training, could_be_covariances
 from riemspd.estimators.domains import DomainEstimator, Groups, domain_ids, read_domains
 from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.interpret import covarying_patterns
-from riemspd.estimators.neural.centering import Centering
+from riemspd.estimators.layout import Layout
+from riemspd.estimators.neural.alignment import Alignment, network_outputs
 from riemspd.estimators.neural.examples import Examples
 from riemspd.estimators.neural.fitting import begin, train
 from riemspd.estimators.neural.loop import Net
 from riemspd.estimators.neural.network import Network, as_network
 from riemspd.estimators.neural.options import find_model, split_options
 from riemspd.estimators.neural.seeding import Randomness
-from riemspd.estimators.neural.statistics import adapt_norm, mean_features, thinned
+from riemspd.estimators.neural.statistics import thinned
 from riemspd.estimators.neural.training import DEFAULT_RATE, Training
+from riemspd.estimators.screen import Screen
 from riemspd.estimators.steps import Step
-from riemspd.estimators.whitening import Whitening
 from riemspd.models.base import Model
 from riemspd.nn import statistics_over
 from riemspd.nn.inputs import check_range, check_sizes
-from riemspd.signal import covariance
 
 _INTERPRETED = 256  # trials from which the spatial patterns are estimated
+_FEWEST_SAMPLES = 8  # in fewer, a live channel may have next to no variance by chance
 
 
 class NetworkEstimator(Step, DomainEstimator):
@@ -43,7 +45,10 @@ class NetworkEstimator(Step, DomainEstimator):
     _net: ClassVar[type[Net]]
 
     module_: Any
-    whitening_: Any
+    layout_: Layout
+    screen_: Screen | None  # None if the trials are neither signals nor covariances
+    alignment_: Alignment | None  # None without domains
+    patterns_: Tensor | None
 
     def __init__(
         self,
@@ -110,13 +115,17 @@ class NetworkEstimator(Step, DomainEstimator):
         """
         fitted = copy.copy(self)
         with statistics_over(None):
-            trials = open_trials(X, time_axis=self.time_axis, training=True)
+            trials = open_trials(X, time_axis=self.time_axis, y=y)
             targets, weights, n_outputs = fitted._read_targets(y, sample_weight, len(trials))
             members = self._training_groups(
                 len(trials), y, weights, domains, subjects, X_target_unlabeled
             )
-            fitted.whitening_ = Whitening.fit(trials, members)
-            whitened = fitted.whitening_.apply(trials, members)
+            fitted.screen_, fitted.alignment_, whitened = None, None, trials
+            if self._has_channels(trials):
+                fitted.screen_, whitened = clean_training(trials, members, weights > 0)
+            if members:
+                fitted.alignment_ = Alignment.fit(whitened, members)
+                whitened = fitted.alignment_.whitening.apply(whitened, members)
             examples = _examples(whitened, targets, weights, members, groups)
             if isinstance(X, np.ndarray | Tensor) and not isinstance(X, np.memmap):
                 examples.in_memory = X.nbytes
@@ -138,7 +147,8 @@ class NetworkEstimator(Step, DomainEstimator):
         domains = next((labels for labels in given if labels is not None), None)
         if domains is None and self.domains_:
             domains = np.full(len(y), self.domains_[0])
-        return self.transform(X, domains=domains if self.domains_ else None)
+        with already_warned():
+            return self.transform(X, domains=domains if self.domains_ else None)
 
     @property
     def n_features_out_(self) -> int:  # type: ignore[override]
@@ -148,7 +158,7 @@ class NetworkEstimator(Step, DomainEstimator):
     @property
     def whiteners_(self) -> dict[Hashable, Tensor]:
         """For each stored domain, the matrix applied to its signals before the model."""
-        return self.whitening_.whiteners
+        return {} if self.alignment_ is None else self.alignment_.whitening.whiteners
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -160,6 +170,14 @@ class NetworkEstimator(Step, DomainEstimator):
     ) -> tuple[Tensor, Tensor, int]:
         """The targets, each trial's weight and the number of outputs. Notes what y was like."""
         raise NotImplementedError
+
+    def _has_channels(self, trials: Trials) -> bool:
+        """A user's own module may also take vectors, subspaces or any symmetric matrices."""
+        model = find_model(self.model, {})
+        ours = issubclass(model if isinstance(model, type) else type(model), Model)
+        if trials.matrices:
+            return ours or bool(could_be_covariances(trials.take(slice(0, 1))).all())
+        return trials.n_samples >= max(_FEWEST_SAMPLES, 0 if ours else trials.layout.shape[-1])
 
     def _train(self, examples: Examples, n_outputs: int) -> None:
         epochs = 1 if self.max_epochs is None else self.max_epochs
@@ -205,16 +223,16 @@ class NetworkEstimator(Step, DomainEstimator):
     @torch.no_grad()
     def _describe(self, whitened: Trials, members: Groups) -> None:
         """Keep the training domains' mean features, and the spatial patterns."""
-        network, self.centering_, self.patterns_ = as_network(self.module_), None, None
-        if members and network.centers_features:
-            self.centering_ = Centering.fit(mean_features(network, whitened, members), members)
+        network, self.patterns_ = as_network(self.module_), None
+        if self.alignment_ is not None:
+            self.alignment_ = self.alignment_.with_features(network, whitened, members)
         if whitened.n_samples == 1 and not whitened.matrices:  # vectors have no covariance
             return
         rows = thinned(torch.arange(len(whitened)), _INTERPRETED)
         sample = whitened.subset(rows)
         ids = domain_ids(members, members)[rows] if members else None
-        outputs = _outputs(network, sample, ids, features=False)
-        covariances = sample.map(lambda x: x if sample.matrices else covariance(x))
+        outputs = network_outputs(network, sample, ids, features=False)
+        covariances = whitened.covariances(rows)
         if members:  # back to the sensors, as in a typical domain
             typical = torch.stack(list(self.whiteners_.values())).mean(0)
             covariances = linalg.congruence(torch.linalg.pinv(typical).mH, covariances.to(typical))
@@ -237,18 +255,19 @@ class NetworkEstimator(Step, DomainEstimator):
     def _open(self, X: Any) -> Trials:
         return open_trials(X, self.layout_, time_axis=self.time_axis)
 
-    def _adapt(self, trials: Trials, groups: Groups, memory: float | None) -> None:
-        network = self._network()
+    def _cleaned(self, trials: Trials, groups: Groups, adapting: bool = False) -> Trials:
+        trials, alignment = trials.loaded(), self.alignment_
+        if self.screen_ is None:
+            return trials
+        stored = {} if alignment is None else alignment.whitening.statistics.known_means(groups)
+        return clean(self.screen_, trials, groups, stored, adapting)
+
+    @torch.no_grad()
+    def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
+        assert self.alignment_ is not None
+        trials = self._cleaned(trials, groups, adapting=True)
         with statistics_over(None):
-            whitening = self.whitening_.updated(trials, groups, memory)
-            whitened = whitening.apply(trials, groups)
-            if self.centering_ is not None:
-                means = mean_features(network, whitened, groups)
-                self.centering_ = self.centering_.updated(means, groups, memory)
-            elif network.norm is not None:
-                ids = domain_ids(groups, whitening.domains)
-                adapt_norm(network, whitened, ids, torch.arange(len(trials)), memory)
-        self.whitening_ = whitening
+            self.alignment_ = self.alignment_.adapted(self._network(), trials, groups, memory)
 
     @torch.no_grad()
     def _apply(self, X: Any, domains: Any, features: bool = False) -> Tensor:
@@ -256,20 +275,11 @@ class NetworkEstimator(Step, DomainEstimator):
         check_is_fitted(self)
         trials, network = self._open(X), self._network()
         groups = self._groups(len(trials), domains)
+        trials = self._cleaned(trials, groups)
         with statistics_over(None):
-            whitening = self.whitening_.including(trials, groups)
-            whitened = whitening.apply(trials, groups)
-            ids = domain_ids(groups, whitening.domains) if self.domains_ else None
-            unseen = [rows for label, rows in groups.items() if label not in self.domains_]
-            if unseen and ids is not None and network.norm is not None:
-                network = as_network(copy.deepcopy(self.module_))
-                adapt_norm(network, whitened, ids, torch.cat(unseen))
-            values = _outputs(network, whitened, ids, features)
-        if self.centering_ is None:
-            return values
-        layer = self.module_.last_layer
-        affine = torch.clone if features else lambda x: layer(x.to(layer.weight)).cpu()
-        return self.centering_.apply_(values, groups, affine)
+            if self.alignment_ is None:
+                return network_outputs(network, trials, None, features)
+            return self.alignment_.outputs(network, trials, groups, features)
 
 
 def _noting_whitening(error: Exception) -> Exception:
@@ -278,13 +288,6 @@ def _noting_whitening(error: Exception) -> Exception:
         "off their manifolds. For those, leave domains out."
     )
     return error
-
-
-def _outputs(network: Network, trials: Trials, ids: Tensor | None, features: bool) -> Tensor:
-    function, device = network.features if features else network.head, network.weight.device
-    if ids is None:
-        return trials.map(lambda x: function(network.prepare(x)))
-    return trials.map(lambda x, ids: function(network.prepare(x), ids.to(device)), ids)
 
 
 def _examples(

@@ -1,4 +1,4 @@
-"""One face for the models, which state what they need, and for any other torch module."""
+"""One interface to the models, which state what they need, and to any other torch module."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from riemspd.estimators.inputs import Trials
 from riemspd.estimators.steps import on_device
 from riemspd.models.base import Model
 from riemspd.nn import DomainBatchNorm
+from riemspd.stats.scale import unit_known
 
 _FOLLOWING = 0.5  # how far the mean features move towards those of a training batch
 
@@ -114,19 +115,22 @@ class ModelNetwork(Network):
         return self.module.undecayed()
 
     def fit_statistics(self, trials: Trials) -> None:
-        self.module.fit_statistics(on_device(chunk, self.weight.device) for chunk in trials)
+        with unit_known():
+            self.module.fit_statistics(on_device(chunk, self.weight.device) for chunk in trials)
 
     def is_ready(self, trials: Trials) -> bool:
         if self.module.scale.scale != "auto" or not self.module.scale.fitted:
             return False
         try:
-            self.prepare(next(iter(trials)))
+            self.module.prepare(on_device(next(iter(trials)), self.weight.device))
         except ValueError:  # another unit, or no graph; any other error comes again
             return False
         return True
 
     def prepare(self, x: Tensor) -> Tensor:
-        return self.module.prepare(on_device(x, self.weight.device))
+        # The estimator has judged the unit from the whole call and the range seen in training.
+        with unit_known():
+            return self.module.prepare(on_device(x, self.weight.device))
 
     def head(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
         return self.module.head(z, ids) if self.module.takes_domains else self.module.head(z)
@@ -156,5 +160,5 @@ class ModelNetwork(Network):
 
 
 def as_network(module: nn.Module) -> Network:
-    """The face that suits ``module``."""
+    """``module`` behind the interface that training and prediction use."""
     return ModelNetwork(module) if isinstance(module, Model) else Network(module)

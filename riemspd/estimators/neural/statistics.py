@@ -1,17 +1,14 @@
 """A network's statistics, measured under the weights that it has now."""
 
-from collections.abc import Hashable
-
 import torch
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
 from riemspd._torch import BatchNormBase
-from riemspd.estimators.domains import Groups
-from riemspd.estimators.inputs import Trials
 from riemspd.estimators.neural.examples import Batches, Examples, InOrder, batch_on
 from riemspd.estimators.neural.network import Network
 from riemspd.estimators.neural.seeding import Randomness
+from riemspd.stats import domains
 
 ENOUGH = 2048  # trials from which a statistic gains nothing by more
 
@@ -59,36 +56,6 @@ def measure_domains(network: Network, examples: Examples) -> None:
         norm.measure(matrices, None if domain is None else domain.expand(len(matrices)))
 
 
-@torch.no_grad()
-def mean_features(network: Network, trials: Trials, groups: Groups) -> dict[Hashable, Tensor]:
-    """The mean features of each domain's whitened trials, on the CPU."""
-    means = {}
-    for label, rows in groups.items():
-        chunks = trials.subset(rows := thinned(rows))
-        total = sum(network.features(network.prepare(chunk)).sum(0) for chunk in chunks)
-        means[label] = torch.as_tensor(total).cpu() / len(rows)
-    return means
-
-
-@torch.no_grad()
-def adapt_norm(
-    network: Network, trials: Trials, ids: Tensor, rows: Tensor, memory: float | None = None
-) -> None:
-    """Add the whitened trials at ``rows`` to the statistics of the domain batch norm."""
-    if len(rows) > ENOUGH:
-        rows = torch.cat([thinned(rows[ids[rows] == domain]) for domain in ids[rows].unique()])
-
-    def matrices(x: Tensor, ids: Tensor) -> Tensor:
-        return network.matrices(network.prepare(x), ids)
-
-    assert network.norm is not None
-    found = trials.subset(rows).map(matrices, ids[rows]).to(network.weight.device)
-    network.norm.adapt(found, ids[rows], memory=None if memory is None else round(memory))
-
-
 def thinned(rows: Tensor, count: int = ENOUGH) -> Tensor:
-    """At most ``count`` rows, spread by the golden ratio so as to follow no pattern of classes."""
-    if len(rows) <= count:
-        return rows
-    order = (torch.arange(len(rows), dtype=torch.float64) * 0.6180339887498949 % 1).argsort()
-    return rows[order[:count].sort().values]
+    """At most ``count`` of these rows, evenly spread."""
+    return rows[domains.thinned(len(rows), count)]

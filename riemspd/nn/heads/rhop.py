@@ -13,7 +13,7 @@ from riemspd import checks, linalg
 from riemspd.manifolds import SPD, Metric
 from riemspd.nn.inputs import as_mask, check_range, check_sizes
 from riemspd.nn.module import ManifoldModule
-from riemspd.signal.series import plainly_finite
+from riemspd.signal.series import known_finite
 
 _FEW_ENTRIES = 2**19
 _ONE_THREAD = 2**18  # NumPy wakes threads of its own for a product of more terms
@@ -31,7 +31,7 @@ class _Gaussian(linalg.Operation):
         x = linalg.widest(inputs[0])
         count, freedom = _counts(*inputs)
         total = x.sum(-2, keepdim=True)
-        if not plainly_finite(total):
+        if not known_finite(total):
             _refuse_sequences(
                 ~total.isfinite().all(-1)[..., 0],
                 "The tokens have a NaN or infinite value in {}. If it is padding, pass a mask.",

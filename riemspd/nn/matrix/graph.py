@@ -14,7 +14,7 @@ from riemspd.nn.inputs import as_matrices, real_dtype
 from riemspd.nn.matrix.bimap import BiMap
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.distributed import mean_over_ranks
-from riemspd.signal.series import plainly_finite
+from riemspd.signal.series import known_finite
 
 _ROUNDING = 1e-5  # a node at the radius is inside it, however its coordinates were rounded
 
@@ -103,7 +103,7 @@ class TimeFrequencyGraph(ManifoldModule):
     @linalg.full_precision
     def forward(self, x: Tensor) -> Tensor:
         x = as_matrices(x, stack=self.n_nodes, like=self.adjacency)
-        if not plainly_finite(x.detach().sum().real):
+        if not known_finite(x.detach().sum().real):
             linalg.check_symmetric(x)  # names the node before its NaN spreads to the neighbours
         # A plain matmul would copy x to fold its trials into one product.
         flat = x.reshape(-1, self.n_nodes, x.shape[-1] ** 2)

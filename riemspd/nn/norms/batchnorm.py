@@ -13,7 +13,7 @@ from riemspd.nn.inputs import check_sizes, real_dtype
 from riemspd.nn.norms.distributed import gather
 from riemspd.nn.norms.running import RunningStatistics
 from riemspd.nn.points import as_points, on_manifold, point_weight, reset_to_origin
-from riemspd.stats import domains as statistics
+from riemspd.stats import recentering
 
 
 class Normalization(RunningStatistics):
@@ -91,20 +91,20 @@ class Normalization(RunningStatistics):
 
     def _deviations(self, x: Tensor, mean: Tensor) -> Tensor | None:
         """Tangent vectors of the centred matrices, if their dispersion matters."""
-        return statistics.deviations(self.manifold, x, mean) if self.variance else None
+        return recentering.deviations(self.manifold, x, mean) if self.variance else None
 
     def _output(
         self, x: Tensor, mean: Tensor, deviations: Tensor | None, variance: Tensor, tangent: bool
     ) -> Tensor:
         bias = None if self.bias is None else on_manifold(self.bias, self.manifold)
         if deviations is None:
-            y = statistics.recenter(self.manifold, x, mean, target=bias)
+            y = recentering.recenter(self.manifold, x, mean, target=bias)
         else:
             gain = None if self.log_std is None else self.log_std.real.exp()
-            vectors = statistics.standardized(deviations, variance.real, gain)
+            vectors = recentering.standardized(deviations, variance.real, gain)
             if tangent and bias is None and self.manifold.metric.complete:
                 return vectors
-            y = statistics.placed(self.manifold, vectors, bias, like=x)
+            y = recentering.placed(self.manifold, vectors, bias, like=x)
         return self.manifold.to_vector(y) if tangent else y
 
     def _with_stored(self, x: Tensor, mean: Tensor, variance: Tensor, tangent: bool) -> Tensor:

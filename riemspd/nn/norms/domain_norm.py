@@ -10,13 +10,13 @@ from torch import Tensor
 from riemspd import checks, linalg
 from riemspd.nn.norms.distributed import gather, gather_with_place, pooling_group
 from riemspd.nn.norms.domain_table import DomainTable, Rows
-from riemspd.stats import domains as statistics
-from riemspd.stats.domains import Moments
+from riemspd.stats.domains import Domain, absorb
 from riemspd.stats.groups import Partition, for_members, group_averages, group_means, partition
+from riemspd.stats.moments import MIN_TRIALS, RULES, Moments, is_settled, shrink_to_prior
+from riemspd.stats.spaces import Frechet
 
 Domains = linalg.TensorLike | None
 
-_MIN_TRIALS = 4  # a mean of fewer, with nothing to lean on, would take most of each trial with it
 _UNNAMED = torch.iinfo(torch.int64).min  # the one domain of domains=None
 
 
@@ -30,7 +30,7 @@ class DomainBatchNorm(DomainTable):
     In training, a domain with fewer than four trials in the batch uses its running statistics, or
     the whole batch's mean until it has any. In evaluation, an unseen domain is normalised by its
     own trials in that call and nothing is stored; :meth:`adapt` stores them. Either way, the
-    statistics of fewer than 32 trials lean on those of the training domains.
+    statistics of fewer than 32 trials are drawn towards those of the training domains.
 
     >>> norm = DomainBatchNorm(1, variance=False, affine=False)
     >>> x = torch.tensor([1.0, 4, 1, 4, 100, 400, 100, 400]).view(8, 1, 1)
@@ -56,6 +56,15 @@ class DomainBatchNorm(DomainTable):
             memory: forget older trials, so that about this many count.
         """
         self._on_points(self._adapt, x, domains, memory)
+        return self
+
+    @checks.checked
+    @torch.no_grad()
+    def reset_domain(self, domain: int) -> Self:
+        """Give a domain the statistics of a typical training domain, until it is adapted to."""
+        rows, prior = self._find(self.domains.new_tensor([domain])), self._prior()
+        # No trial is behind these statistics, which a negative count tells apart from a spare row.
+        self._store_adapted(rows, Domain(prior._replace(count=-1), prior), 1)
         return self
 
     @torch.no_grad()
@@ -89,7 +98,7 @@ class DomainBatchNorm(DomainTable):
     def _train(self, x: Tensor, groups: Partition, tangent: bool) -> Tensor:
         rows, counts = self._find(groups.labels), groups.counts
         old = Moments(*self._stored(rows))
-        enough, means = counts >= _MIN_TRIALS, self._means(x, groups)
+        enough, means = counts >= MIN_TRIALS, self._means(x, groups)
         measured, known = means, self._known(rows)
         if checks.maybe(~enough):
             means = torch.where(enough[:, None, None], means, old.mean)
@@ -114,8 +123,8 @@ class DomainBatchNorm(DomainTable):
             pairs = zip(new.count.tolist(), rows.domains.tolist(), strict=True)
             rates = counts.new_tensor([self._replay_rate(*pair) for pair in pairs])
         else:  # a plain average until there are enough trials; then few trials count for less
-            later = self.momentum * (counts / _MIN_TRIALS).clamp(max=1)
-            rates = torch.where(old.count < _MIN_TRIALS, counts / seen.clamp(min=1), later)
+            later = self.momentum * (counts / MIN_TRIALS).clamp(max=1)
+            rates = torch.where(old.count < MIN_TRIALS, counts / seen.clamp(min=1), later)
         mean = self._moved(old.mean, new.mean, rates.masked_fill(old.count == 0, 1))
         moments = Moments(mean, old.variance.lerp(new.variance, rates), seen)
         self._store_trained(rows, new.count > 0, moments)
@@ -123,7 +132,7 @@ class DomainBatchNorm(DomainTable):
     def _store_trained(self, rows: Rows, wanted: Tensor, moments: Moments) -> None:
         mean, variance, count = moments
         columns = {"running_mean": mean, "running_var": variance, "trials_seen": count}
-        if checks.maybe(self.trials_adapted > 0):
+        if checks.maybe(self.trials_adapted != 0):
             columns["trials_adapted"] = torch.zeros_like(count)
         self._store(rows, wanted, **columns)
 
@@ -137,10 +146,9 @@ class DomainBatchNorm(DomainTable):
             variances = variances.masked_fill(unseen, 1)
         elif checks.maybe(unseen):
             self._refuse_few(groups, unseen & ~self._trained().any())
-            own = self._moments(x, groups)
-            leaning = self._leaning(own)
-            means = torch.where(unseen[:, None, None], leaning.mean, means)
-            variances = torch.where(unseen, leaning.variance, variances)
+            own = self._shrunk(self._moments(x, groups))
+            means = torch.where(unseen[:, None, None], own.mean, means)
+            variances = torch.where(unseen, own.variance, variances)
         return self._with_stored(x, self._for_each(means, groups), variances[groups.index], tangent)
 
     def _measure(self, x: Tensor, domains: Domains) -> None:
@@ -162,28 +170,38 @@ class DomainBatchNorm(DomainTable):
             slot, found = int(rows.slots), bool(rows.found)
             adapted, seen = (int(n[slot]) * found for n in (self.trials_adapted, self.trials_seen))
             old = None
-            if adapted:
+            if adapted > 0:
                 old = Moments(self.adapted_mean[slot], self.adapted_var.real[slot], adapted)
-            elif seen and len(trials) < statistics.SETTLED:
-                count = statistics.SETTLED - len(trials)
+            elif seen and not adapted and len(trials) < RULES.settled:
+                count = RULES.settled - len(trials)
                 old = Moments(self.running_mean[slot], self.running_var.real[slot], count)
-            own = statistics.accumulate(
-                self.manifold, old, trials, memory, self.variance, self.n_iter
-            )
-            count = domain.new_tensor([own.count])
-            if own.count < _MIN_TRIALS:
-                self._refuse_few(Partition(domain, ids, count), ~self._trained().any())
-            mean, variance, _ = self._leaning(own)
-            self._store(
-                rows,
-                count > 0,
-                running_mean=mean[None],
-                running_var=variance[None] if self.variance else torch.ones_like(variance[None]),
-                trials_seen=count + (seen - adapted),
-                adapted_mean=own.mean[None],
-                adapted_var=own.variance[None],
-                trials_adapted=count,
-            )
+            count = len(trials) + (old.count if old else 0)
+            if count < MIN_TRIALS:
+                few = Partition(domain, ids, domain.new_tensor([count]))
+                self._refuse_few(few, ~self._trained().any())
+            prior = self._prior() if count < RULES.settled and self._trained().any() else None
+            updated = absorb(self._space, self._as_domain(old), trials, memory, prior)
+            self._store_adapted(rows, updated, count + (0 if adapted < 0 else seen - adapted))
+
+    def _as_domain(self, old: Moments | None) -> Domain | None:
+        """The table keeps no single trials, so a settled mean stands for the recent ones."""
+        if old is None:
+            return None
+        recent = self._space.sizes(old.mean[None]).repeat(RULES.settled, 0)
+        return Domain(old, old, recent if old.count + 1 >= RULES.settled else None)
+
+    def _store_adapted(self, rows: Rows, domain: Domain, seen: int) -> None:
+        (mean, variance, count), used = domain.own, domain.used
+        self._store(
+            rows,
+            torch.ones_like(rows.found),
+            running_mean=used.mean[None],
+            running_var=used.variance[None] if self.variance else torch.ones_like(variance[None]),
+            trials_seen=rows.domains.new_tensor([seen]),
+            adapted_mean=mean[None],
+            adapted_var=variance[None],
+            trials_adapted=rows.domains.new_tensor([count]),
+        )
 
     def _flatten(self, x: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
         """The matrices of ``x`` in a row, and the domain of each."""
@@ -205,18 +223,18 @@ class DomainBatchNorm(DomainTable):
         if not (checks.can_look(ids) and checks.can_look(self.domains) and len(ids)):
             return None
         labels, seen = ids.numpy(), self.trials_seen.numpy()
-        matches = (self.domains.numpy() == labels[0]) & (seen >= _MIN_TRIALS)
+        matches = (self.domains.numpy() == labels[0]) & (seen >= MIN_TRIALS)
         slot = int(matches.argmax())
         return slot if matches[slot] and (labels == labels[0]).all() else None
 
     def _known(self, rows: Rows) -> Tensor:
         """Which of these domains have statistics to use."""
-        usable = (self.trials_seen >= _MIN_TRIALS) | (self.trials_adapted > 0)
+        usable = (self.trials_seen >= MIN_TRIALS) | (self.trials_adapted != 0)
         return usable[rows.slots] & rows.found
 
     def _trained(self) -> Tensor:
         """Which rows hold training domains."""
-        return self.trials_seen - self.trials_adapted >= _MIN_TRIALS
+        return self.trials_seen - self.trials_adapted >= MIN_TRIALS
 
     def _means(self, x: Tensor, groups: Partition) -> Tensor:
         return group_means(self.manifold, x, groups.index, groups.labels.shape[0], self.n_iter)
@@ -232,24 +250,33 @@ class DomainBatchNorm(DomainTable):
         deviations = self._deviations(x, self._for_each(means, groups))
         return Moments(means, _variances(deviations, groups, x), groups.counts)
 
-    def _leaning(self, own: Moments) -> Moments:
-        """``own``, drawn towards the mean of the training domains if there are any."""
-        trained = self._trained()
-        if statistics.settled(own.count) or not checks.maybe(trained):
-            return own
-        means, variances = self.running_mean, self.running_var.real
-        if _readable(trained):
+    @property
+    def _space(self) -> Frechet:
+        return Frechet(dispersion=self.variance, manifold=self.manifold, n_iter=self.n_iter)
+
+    def _prior(self) -> Moments:
+        """The moments of a typical training domain."""
+        means, variances, trained = self.running_mean, self.running_var.real, self._trained()
+        if _readable(trained) and trained.any():
             means, variances, trained = means[trained], variances[trained], trained[trained]
         shares = (trained | ~trained.any()).to(variances)
-        mean = self.manifold.mean(means, shares, n_iter=self.n_iter)
-        prior = Moments(mean, (variances * shares).sum() / shares.sum(), None)
-        count = torch.where(trained.any(), own.count, statistics.SETTLED)
-        return statistics.lean(self.manifold, own._replace(count=count.clamp(min=1)), prior)
+        mean = self._space.mean(means, shares)
+        return Moments(mean, (variances * shares).sum() / shares.sum(), None)
+
+    def _shrunk(self, own: Moments) -> Moments:
+        """``own``, drawn towards the training domains if there are any."""
+        trained = self._trained()
+        if is_settled(own.count) or not checks.maybe(trained):
+            return own
+        count = torch.where(trained.any(), own.count, RULES.settled).clamp(min=1)
+        return shrink_to_prior(self._space, own._replace(count=count), self._prior())
 
     @staticmethod
     def _refuse_few(groups: Partition, concerned: Tensor) -> None:
-        failed = concerned & (groups.counts < _MIN_TRIALS)
-        remedy = f"at least {_MIN_TRIALS} are needed, or training domains to lean on."
+        failed = concerned & (groups.counts < MIN_TRIALS)
+        remedy = (
+            f"at least {MIN_TRIALS} are needed, unless there are training domains to borrow from."
+        )
 
         def explain() -> ValueError:
             domain, count = int(groups.labels[failed][0]), int(groups.counts[failed][0])

@@ -27,7 +27,8 @@ class DomainTable(Normalization):
     """Statistics with a row for each domain, in the order in which they were first seen.
 
     ``running_mean`` and ``running_var`` are those in use. Of ``trials_seen``, ``trials_adapted``
-    came through ``adapt``; their moments, before any leaning, are in the buffers ``adapted_*``.
+    came through ``adapt``, and the moments of those alone are in the buffers ``adapted_*``. It is
+    -1 for a domain that was reset.
     """
 
     domains: Tensor

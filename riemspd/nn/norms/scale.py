@@ -12,7 +12,7 @@ from riemspd import _torch, checks, linalg
 from riemspd.nn.inputs import cast_like, check_sizes
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.distributed import gather, pooling_group
-from riemspd.signal.series import as_signals, center, check_finite, in_chunks
+from riemspd.signal.series import as_signals, center, channel_variances, check_finite
 from riemspd.stats import scale as statistics
 
 _REMEDY = "Convert x to the training unit, or measure the new one with scale.fit(x)."
@@ -31,7 +31,8 @@ class Scale(ManifoldModule):
         scale: ``"auto"``, or a fixed amplitude, against which nothing is checked.
         n_chans: the number of channels. With it, a channel over four times larger or smaller than
             the amplitude, such as a trigger, is also divided by its entry of the buffer ``gains``.
-            A channel that has been flat throughout training has the entry 0, and stays flat.
+            A channel that has been flat throughout training, or held only rounding noise, has the
+            entry 0 and stays flat.
 
     >>> scale = Scale().fit(torch.tensor([[[2e-6, -2e-6]]]))
     >>> scale(torch.tensor([[[6e-6, -6e-6]]]))
@@ -72,7 +73,7 @@ class Scale(ManifoldModule):
 
     def fit(self, x: linalg.TensorLike) -> Self:
         """Measure and store the amplitude of signals ``(trials, ..., C, T)``, if not fixed."""
-        variances = _variances(as_signals(x).detach())
+        variances = channel_variances(as_signals(x).detach())
         # A model may stack delayed copies of its channels before it scales them.
         copies = max((self.n_chans or 1) // variances.shape[-1], 1)
         return self.fit_variances(variances.tile(copies))
@@ -98,7 +99,7 @@ class Scale(ManifoldModule):
     def forward(self, x: Tensor) -> Tensor:
         """Signals ``(trials, ..., C, T)`` over the amplitude, in their own precision."""
         x = as_signals(x)
-        return x / self._divisors(_variances(x))[..., None]
+        return x / self._divisors(channel_variances(x))[..., None]
 
     def centered(self, x: Tensor) -> Tensor:
         """As ``forward``, with each channel's mean removed, and in the layer's own precision."""
@@ -125,7 +126,7 @@ class Scale(ManifoldModule):
         if checks.can_look(variances) and self.n_chans in (None, variances.shape[-1]):
             stored = self.amplitude * (1 if self.gains is None else self.gains)
             stored = stored if stored.dtype == variances.dtype else stored.real.to(variances)
-            if statistics.plainly_in_unit(variances, stored):
+            if statistics.all_near(variances, stored):
                 return stored
         amplitude, gains = self._statistics(variances)
         if gains is None:
@@ -182,13 +183,10 @@ class Scale(ManifoldModule):
         super()._load_from_state_dict(state, prefix, *args)
 
 
-def _variances(x: Tensor) -> Tensor:
-    return in_chunks(lambda chunk: center(chunk).square().mean(-1), x)
-
-
 def _measure(variances: Tensor, stored: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The amplitude, unless a positive one is stored, and the gains; 0 where all is flat."""
     amplitude = statistics.amplitude(variances).nan_to_num(0)
     if stored is not None:
         amplitude = torch.where(stored > 0, stored, amplitude)
-    return amplitude, statistics.gains(variances, amplitude.masked_fill(amplitude == 0, 1))
+    ratios = statistics.channel_amplitudes(variances) / amplitude.masked_fill(amplitude == 0, 1)
+    return amplitude, statistics.gains(ratios)

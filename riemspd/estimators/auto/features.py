@@ -1,8 +1,7 @@
-"""Trials seen through several kinds of covariance, each recentred on its domain's mean."""
+"""What several views need: kinds of covariance, each recentred on its domain's mean."""
 
 import itertools
 import math
-from collections.abc import Hashable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,10 +12,12 @@ from torch.nn.functional import avg_pool1d
 
 from riemspd import linalg
 from riemspd.estimators.auto.passband import principal_components, time_course
-from riemspd.estimators.domains import Groups, domain_ids
+from riemspd.estimators.domains import Groups
+from riemspd.estimators.whitening import Whitening
 from riemspd.manifolds import SPD
 from riemspd.signal.series import in_chunks
-from riemspd.stats import domains, scale
+from riemspd.stats import scale
+from riemspd.stats.spaces import Frechet
 
 WHOLE, STEADY, SPECTRUM = "whole", "steady", "spectrum"
 TAPERS = ("early", "middle", "late")
@@ -28,37 +29,37 @@ _MIN_WIDTH = 8  # coefficients in a band
 _TINY = 1e-30
 
 
-class Lens(NamedTuple):
+class Recipe(NamedTuple):
     """How to get one covariance from a trial."""
 
     span: tuple[int, int] | None = None  # of coefficients; None uses the time course
     steady: bool = False  # whether the envelope is divided out
-    taper: str | None = None  # a steady lens without one also ignores the trial's overall power
+    taper: str | None = None  # a steady recipe without one also ignores the trial's overall power
     spatial: Tensor | None = None
     n_delays: int = 1
 
 
-def choose_lenses(coefficients: Tensor, start: int) -> dict[str, Lens]:
-    """Lenses whose sizes suit the number of channels and of coefficients."""
+def choose_recipes(coefficients: Tensor, start: int) -> dict[str, Recipe]:
+    """Recipes whose sizes suit the number of channels and of coefficients."""
     _, n_chans, stop = coefficients.shape
-    lenses = {WHOLE: Lens((start, stop)), STEADY: Lens(steady=True)}
+    recipes = {WHOLE: Recipe((start, stop)), STEADY: Recipe(steady=True)}
     spans = _bands(start, stop, max(_MIN_WIDTH, n_chans // 4))
-    lenses |= {f"band {index}": Lens(span) for index, span in enumerate(spans)}
+    recipes |= {f"band {index}": Recipe(span) for index, span in enumerate(spans)}
     mean = in_chunks(lambda x: linalg.gram(unit_power(x)), coefficients).mean(0)
 
-    def delayed(n_components: int, n_delays: int, steady: bool) -> Lens:
+    def delayed(n_components: int, n_delays: int, steady: bool) -> Recipe:
         spatial = principal_components(mean, n_components) if n_chans > n_components else None
-        return Lens(None, steady, None, spatial, min(n_delays, stop // 2))
+        return Recipe(None, steady, None, spatial, min(n_delays, stop // 2))
 
-    lenses["short delays"] = short = delayed(32, 2, steady=True)
-    lenses |= {taper: short._replace(taper=taper) for taper in TAPERS}
-    lenses["long delays"] = delayed(10, min(12, 40 // min(n_chans, 10)), steady=False)
-    return lenses
+    recipes["short delays"] = short = delayed(32, 2, steady=True)
+    recipes |= {taper: short._replace(taper=taper) for taper in TAPERS}
+    recipes["long delays"] = delayed(10, min(12, 40 // min(n_chans, 10)), steady=False)
+    return recipes
 
 
-def bands_of(lenses: dict[str, Lens]) -> dict[str, tuple[int, int]]:
+def bands_of(recipes: dict[str, Recipe]) -> dict[str, tuple[int, int]]:
     """The spans that divide the whole band, from low to high."""
-    return {name: lens.span for name, lens in lenses.items() if lens.span and name != WHOLE}
+    return {name: recipe.span for name, recipe in recipes.items() if recipe.span and name != WHOLE}
 
 
 def _bands(start: int, stop: int, width: int) -> list[tuple[int, int]]:
@@ -107,72 +108,37 @@ def power_spectrum(white: Tensor) -> Tensor:
     return torch.view_as_real(fourier(white)).square().sum((1, 3)) + 0.5
 
 
-class Centres(NamedTuple):
-    """The mean of one lens's matrices in each domain. Methods return a new object."""
-
-    measured: dict[Hashable, domains.Moments]
-    whiteners: dict[Hashable, Tensor]  # of few trials, they lean on the prior
-    prior: domains.Moments
-
-    @classmethod
-    def fit(cls, matrices: Tensor, groups: Groups) -> "Centres":
-        """Measure the training domains."""
-        manifold = SPD()
-        measured = {
-            label: domains.measure(manifold, matrices[rows], n_iter=_MEAN_STEPS)
-            for label, rows in groups.items()
-        }
-        means, variances, counts = zip(*measured.values(), strict=True)
-        mean = manifold.mean(torch.stack(means), n_iter=_MEAN_STEPS)
-        whiteners = dict(zip(groups, map(linalg.invsqrtm, means), strict=True))
-        prior = domains.Moments(mean, torch.stack(variances).mean(0), sum(counts))
-        return cls(measured, whiteners, prior)
-
-    def updated(self, matrices: Tensor, groups: Groups, memory: int | None) -> "Centres":
-        """With these trials added to their domains."""
-        manifold, measured, whiteners = SPD(), dict(self.measured), dict(self.whiteners)
-        for label, rows in groups.items():
-            measured[label] = own = domains.accumulate(
-                manifold, measured.get(label), matrices[rows], memory, False, _MEAN_STEPS
-            )
-            whiteners[label] = linalg.invsqrtm(domains.lean(manifold, own, self.prior).mean)
-        return Centres(measured, whiteners, self.prior)
-
-
-class Scene:
+class SharedFeatures:
     """Some trials, and whatever the views ask of them, computed once.
 
     Args:
         coefficients: the trials, as :class:`Passband` gives them.
         groups: their domains.
-        lenses: by name.
-        stored: the centres of each lens so far. Empty in ``fit``.
-        absorbed: the domains whose centres are to take these trials in.
-        memory: how many trials those centres remember.
+        recipes: by name.
+        stored: the domains' means of each recipe's matrices. Empty in ``fit``.
+        adapting: whether the stored domains take these trials in. New ones are always measured.
+        memory: how many trials they then remember.
 
     Attributes:
-        centres: those of the lenses used so far, with the ``absorbed`` trials.
+        whitenings: those of the recipes used so far, with the new or adapted domains.
     """
 
     def __init__(
         self,
         coefficients: Tensor,
         groups: Groups,
-        lenses: dict[str, Lens],
-        stored: dict[str, Centres],
-        absorbed: Groups,
+        recipes: dict[str, Recipe],
+        stored: dict[str, Whitening],
+        adapting: bool = False,
         memory: int | None = None,
     ) -> None:
-        self.coefficients, self.groups, self.lenses = coefficients, groups, lenses
-        self.centres: dict[str, Centres] = {}
-        self._stored, self._absorbed, self._memory = stored, absorbed, memory
-        self._ids = domain_ids(groups, groups).to(coefficients.device)
+        self.coefficients, self.groups, self.recipes = coefficients, groups, recipes
+        self.whitenings: dict[str, Whitening] = {}
+        self._stored, self._adapting, self._memory = stored, adapting, memory
         self._logarithms: dict[str, Tensor] = {}
-        self._check_units()
-        self._whiteners(WHOLE)  # its centres hold each domain's unit
 
     def logarithms(self, name: str) -> Tensor:
-        """The tangent vectors at each domain's mean of a lens's matrices, ``(trials, d)``."""
+        """The tangent vectors at each domain's mean of a recipe's matrices, ``(trials, d)``."""
         if name not in self._logarithms:
             matrices = self.matrices(name)
             whiteners = self._whiteners(name, matrices)
@@ -180,31 +146,31 @@ class Scene:
                 logarithms = (matrices * whiteners.square()).log().flatten(1)
             else:
                 logs = linalg.logm(linalg.congruence(whiteners, matrices, check=False))
-                if self.lenses[name].steady and not self.lenses[name].taper:
+                if self.recipes[name].steady and not self.recipes[name].taper:
                     logs = linalg.add_identity(logs, -linalg.mean_eigenvalue(logs))
                 logarithms = linalg.vech(logs)
             self._logarithms[name] = logarithms
         return self._logarithms[name]
 
     def matrices(self, name: str) -> Tensor:
-        """A lens's covariances. For ``SPECTRUM``, each frequency's power as a 1 x 1 matrix."""
+        """A recipe's covariances. For ``SPECTRUM``, each frequency's power as a 1 x 1 matrix."""
         if name == SPECTRUM:
             return in_chunks(power_spectrum, self.white, 4)[:, self.start :, None, None]
-        span, steady, taper, spatial, n_delays = self.lenses[name]
+        span, steady, taper, spatial, n_delays = self.recipes[name]
         if span:
             return in_chunks(definite_covariance, self.coefficients[..., slice(*span)])
 
-        def through_lens(x: Tensor) -> Tensor:
+        def by_recipe(x: Tensor) -> Tensor:
             x = with_delays(x if spatial is None else spatial @ x, n_delays)
             x = x * _taper(taper, x) if taper else x
             return definite_covariance(x, _DELAY_SHRINKAGE if n_delays > 1 else _SHRINKAGE)
 
-        return in_chunks(through_lens, self._steady if steady else self._signals, n_delays)
+        return in_chunks(by_recipe, self._steady if steady else self._signals, n_delays)
 
     @property
     def start(self) -> int:
         """The first coefficient in the band."""
-        return next(iter(bands_of(self.lenses).values()))[0]
+        return next(iter(bands_of(self.recipes).values()))[0]
 
     @cached_property
     def waveforms(self) -> Tensor:
@@ -220,7 +186,7 @@ class Scene:
     def white(self) -> Tensor:
         """The coefficients, with each band whitened in space by itself."""
         white = torch.zeros_like(self.coefficients)
-        for name, (start, stop) in bands_of(self.lenses).items():
+        for name, (start, stop) in bands_of(self.recipes).items():
             white[..., start:stop] = self._whiteners(name) @ self.coefficients[..., start:stop]
         return white
 
@@ -233,29 +199,21 @@ class Scene:
         return in_chunks(_without_envelope, self._signals, 2)
 
     def _whiteners(self, name: str, matrices: Tensor | None = None) -> Tensor:
-        """The inverse root of each trial's centre, or the one that all share."""
-        if name not in self.centres:
-            self.centres[name] = (
-                self._absorb(name, matrices) if self._absorbed else self._stored[name]
-            )
-        whiteners = [self.centres[name].whiteners[label] for label in self.groups]
-        return whiteners[0] if len(whiteners) == 1 else torch.stack(whiteners)[self._ids]
+        """The inverse root of the mean of each trial's domain, or the one that all share."""
+        if name not in self.whitenings:
+            self.whitenings[name] = self._measured(name, matrices)
+        return self.whitenings[name].for_trials(self.groups)
 
-    def _absorb(self, name: str, matrices: Tensor | None) -> Centres:
-        matrices = self.matrices(name) if matrices is None else matrices
-        if not self._stored:
-            return Centres.fit(matrices, self._absorbed)
-        return self._stored[name].updated(matrices, self._absorbed, self._memory)
-
-    def _check_units(self) -> None:
-        """Each domain may have its own unit, but only one."""
-        inside = self.coefficients[..., self.start :]
-        variances = torch.linalg.vector_norm(inside, dim=-1).square() / inside.shape[-1]
-        known = self._stored[WHOLE].measured if self._stored else {}
-        for label, rows in self.groups.items():
-            usual = linalg.diagonal(known[label].mean) if label in known else variances[rows]
-            remedy = "Give all trials one unit, or one for each of their domains."
-            scale.check_unit(variances[rows], scale.amplitude(usual), rows, remedy)
+    def _measured(self, name: str, matrices: Tensor | None) -> Whitening:
+        stored = self._stored[name] if self._stored else None
+        if stored and not self._adapting and self.groups.keys() <= stored.whiteners.keys():
+            return stored
+        x = self.matrices(name) if matrices is None else matrices
+        if stored is None:
+            return Whitening.fit(Frechet(manifold=SPD(), n_iter=_MEAN_STEPS), x, self.groups)
+        if self._adapting:
+            return stored.adapted(x, self.groups, self._memory)
+        return stored.including(x, self.groups)
 
 
 def _taper(name: str, x: Tensor) -> Tensor:

@@ -1,0 +1,84 @@
+"""Filling in missing channels with what the other channels predict, plus what they cannot.
+
+For a covariance S and the observed channels O, the missing ones M are B = S_MO S_OO⁻¹ times the
+observed, plus a residual whose covariance is S_MM - B S_OM. Leaving the residual out would make the
+trial singular. With it, a trial whitened by S is ordinary in the missing directions, so a decoder
+finds no evidence there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.fft import dct, idct
+from torch import Tensor
+
+from riemspd import linalg
+from riemspd.signal.series import center
+
+_RIDGE = 1e-5  # of each variance: lets S be singular, as after an average reference
+
+
+class _Regression(NamedTuple):
+    whitener: Tensor  # of the observed channels
+    loadings: Tensor  # of the missing channels on the whitened ones
+    residual: Tensor  # the covariance of what these leave
+
+
+def _regression(covariance: Tensor, missing: Tensor, observed: Tensor) -> _Regression:
+    s = covariance + torch.diag(_RIDGE * linalg.diagonal(covariance))
+    whitener = s[observed][:, observed]
+    if len(observed):
+        whitener = linalg.inverse_cholesky(whitener)
+    loadings = s[missing][:, observed] @ whitener.mH
+    return _Regression(
+        whitener, loadings, linalg.sym(s[missing][:, missing] - loadings @ loadings.mH)
+    )
+
+
+def _power(white: Tensor) -> Tensor:
+    """How large whitened covariances are in a typical direction, ``(trials, 1, 1)``."""
+    if not white.shape[-1]:
+        return torch.ones(len(white), 1, 1, dtype=torch.float64, device=white.device)
+    values = linalg.eigvalsh(linalg.sym(white))
+    median, mean = values.median(-1).values, values.mean(-1)
+    # With fewer samples than channels, most directions hold nothing.
+    return median.where(median > _RIDGE * mean, mean)[:, None, None]
+
+
+def fill_matrices(x: Tensor, covariance: Tensor, missing: Tensor, observed: Tensor) -> Tensor:
+    """Covariances ``(trials, C, C)`` with new rows and columns at the indices ``missing``."""
+    whitener, loadings, residual = _regression(covariance.to(x.dtype), missing, observed)
+    seen, weights = x[:, observed][:, :, observed], loadings @ whitener
+    across, filled = weights @ seen, x.clone()
+    within = across @ weights.mH + _power(whitener @ seen @ whitener.mH) * residual
+    filled[:, missing[:, None], observed] = across
+    filled[:, observed[:, None], missing] = across.mH
+    filled[:, missing[:, None], missing] = linalg.sym(within)
+    return filled
+
+
+def fill_signals(
+    x: Tensor, covariance: Tensor, missing: Tensor, observed: Tensor, spectral: bool
+) -> Tensor:
+    """Signals ``(trials, C, T)``, or if ``spectral`` their cosine coefficients, with new rows.
+
+    The residual is a whitened channel of the same trial, with the signs of its cosine coefficients
+    scrambled. So it has a likely spectrum, and the result depends on no other trial.
+    """
+    whitener, loadings, residual = _regression(covariance, missing, observed)
+    white, n_samples = whitener @ center(x[:, observed]), x.shape[-1]
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (n_samples, len(missing))).T
+    if len(observed):
+        # The last rows are what the earlier channels do not explain, as a residual is.
+        source = white[:, -1 - np.arange(len(missing)) % len(observed)].numpy()
+    else:
+        source = np.ones((len(x), *signs.shape))
+    scrambled = (
+        source * signs if spectral else idct(dct(source, norm="ortho") * signs, norm="ortho")
+    )
+    noise = torch.nn.functional.normalize(center(torch.from_numpy(scrambled)), dim=-1, eps=1e-300)
+    size = _power(linalg.gram(white) / n_samples if len(observed) else white[..., :0]) * n_samples
+    filled = x.clone()
+    filled[:, missing] = loadings @ white + size.sqrt() * (linalg.cholesky(residual) @ noise)
+    return filled
