@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -89,6 +89,13 @@ class Coordinates:
             rows = rows.to(x.device)
             moved[rows] = recenter(self.manifold, x[rows], mean, variance_or_none)
         return moved
+
+    def adapted(self, x: Tensor, groups: Groups, memory: int | None) -> Self:
+        """New coordinates, whose domains have taken in these scaled points."""
+        assert self.statistics is not None
+        adapted = replace(self, statistics=self.statistics.adapted(x, groups, memory))
+        adapted._factored = self._factored
+        return adapted
 
     def stored_means(self, groups: Groups) -> dict[Hashable, Tensor | None]:
         """The means of those of these domains that are stored, in their own units."""

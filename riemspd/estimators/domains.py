@@ -3,7 +3,8 @@
 import datetime
 import threading
 import weakref
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -66,17 +67,28 @@ class DomainEstimator(TrialEstimator):
         trials = self._open(X)
         groups = read_domains(domains, len(trials), self.domains_)
         if len(trials):
-            with _locks.setdefault(self, threading.Lock()):
+            with self._all_or_nothing():
                 self._adapt(trials, groups, memory)
                 self.domains_ = self.domains_ + [d for d in groups if d not in self.domains_]
         return self
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A block that no other thread adapts in, and whose failure restores the attributes."""
+        with _locks.get(self) or _locks.setdefault(self, threading.RLock()):
+            before = vars(self).copy()
+            try:
+                yield
+            except BaseException:
+                vars(self).update(before)
+                raise
 
     def _open(self, X: Any) -> Trials:
         """X, read as the training trials were."""
         raise NotImplementedError
 
     def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
-        """Update the statistics of these domains; on failure, change nothing."""
+        """Replace the attributes that hold these domains' statistics."""
         raise NotImplementedError
 
     def _training_groups(

@@ -1,11 +1,13 @@
 """Reaching the steps of scikit-learn's pipelines, unions and searches."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from riemspd.estimators.cleaning import already_warned
 from riemspd.estimators.domains import DomainEstimator
 
 
@@ -36,7 +38,10 @@ def adapt(estimator: Any, X: Any, *, domains: Any = None, memory: int | None = N
             if isinstance(step, DomainEstimator):
                 step.adapt(X, domains=domains, memory=memory)  # raises: it had no domains in fit
         raise TypeError(f"No step of {estimator!r} takes domains, so there is nothing to adapt.")
-    _adapt_steps(steps_of(estimator), X, domains, memory)
+    with ExitStack() as undone_on_failure:
+        for step in filter(_holds_domains, steps):
+            undone_on_failure.enter_context(step._all_or_nothing())
+        _adapt_steps(steps_of(estimator), X, domains, memory)
     return estimator
 
 
@@ -49,7 +54,7 @@ def _adapt_steps(steps: list[Any], X: Any, domains: Any, memory: int | None) -> 
         if not _holds_domains(steps[place + 1 :]):
             return
         if _holds_domains(step):
-            with config_context(enable_metadata_routing=True):  # for a FeatureUnion
+            with already_warned(), config_context(enable_metadata_routing=True):  # for a union
                 X = step.transform(X, domains=domains)
         else:
             X = step.transform(X)

@@ -216,11 +216,10 @@ class RecenteringEstimator(Step, PointEstimator, DomainEstimator):
 
     def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
         coordinates = self.coordinates_
-        assert coordinates.statistics is not None
         with _naming_faults(coordinates.manifold, lambda: trials):
             trials = self._cleaned(trials, groups, adapting=True)
             x = coordinates.scaled(on_device(trials.take(), self.device))
-            coordinates.statistics = coordinates.statistics.adapted(x, groups, memory)
+            self.coordinates_ = coordinates.adapted(x, groups, memory)
 
     def _restored(self, x: Tensor, domains: Any) -> NDArray:
         """Points back in their domains, or else in the unnamed or a typical one."""

@@ -30,8 +30,9 @@ class Limits(NamedTuple):
     """Factors of amplitude beyond the range that was seen in training.
 
     Attributes:
-        level: nearly all trials of a call this far out are in another unit.
-        channel: likewise for one channel beside the others.
+        level: a call whose median trial is this far out is in another unit, if nearly all its
+            trials are outside the range.
+        channel: a channel that is this much louder beside the others, in nearly all trials, is too.
         dead: a channel this much quieter is dead.
         far: a trial or a channel this far out is an artefact, unless many are.
         always_dead: a channel this far below its usual size is dead, whatever the range.
@@ -39,9 +40,9 @@ class Limits(NamedTuple):
         nearly_all: the share of a call's trials that rules out artefacts.
     """
 
-    level: float = 4.0
-    channel: float = 10.0
-    dead: float = 30.0
+    level: float = 6.0  # the farthest two of sixteen people's EEG are 5.7 apart
+    channel: float = 20.0
+    dead: float = 30.0  # at 10, live channels of one person look dead to the screen of another
     far: float = 200.0
     always_dead: float = 1e4
     rounding: float = 1e10
@@ -288,16 +289,19 @@ class Screen:
                 "that is far too small. Check the recording."
             )
         with np.errstate(all="ignore"):
-            relative = np.where(dead, 1, ratios / levels[:, None])
-            channels = np.maximum(relative / self.loudest, self.quietest / relative) ** 0.5
+            channels = (ratios / levels[:, None] / self.loudest) ** 0.5
             trials = np.where(flat, 1, np.maximum(levels / high, low / levels)) ** 0.5
         far = trials > limits.far
         # A stored domain has shown its unit, so in a stream a lone trial is taken for an artefact.
         if scale.too_many(far) and (many or not in_domain or trials.max() > scale.NO_ARTEFACT):
             raise self._unit_error(far, rows, ratios, levels, remedy)
         if many:
-            off = trials > limits.level
-            if not adapting and off[~flat].mean() >= limits.nearly_all:
+            off, some = trials > 1, trials[~flat]
+            if (
+                not adapting
+                and off[~flat].mean() >= limits.nearly_all
+                and _median(some) > limits.level
+            ):
                 raise self._unit_error(off, rows, ratios, levels, remedy)
             shares = (channels[~flat] > (limits.far if adapting else limits.channel)).mean(0)
             if shares.max() >= limits.nearly_all:
@@ -309,7 +313,7 @@ class Screen:
     ) -> ValueError:
         # Shrinkage spreads a channel that is far too loud over the others, but it stays loudest.
         relative = _median(ratios[off] / levels[off, None]) / self.loudest
-        if levels[off].min() > 1 and off.all() and relative.max() > self.limits.level**2:
+        if levels[off].min() > 1 and off.all() and relative.max() > _GAP:
             return self._channel_error(int(relative.argmax()), ratios, remedy)
         first = off.argmax()
         return scale.unit_error(int(rows[first]), int(off.sum()), levels[first] ** 0.5, remedy)

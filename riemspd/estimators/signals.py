@@ -199,7 +199,7 @@ class FilterBank(_SignalTransformer):
     def fit(self, X: Any, y: Any = None, *, X_target_unlabeled: Any = None) -> Self:
         """Note the channels. ``X_target_unlabeled`` is for later steps."""
         trials = self._open(X, fitted=False, y=y)
-        self.n_features_out_ = self._filter(next(iter(trials))[:1], trials.layout).shape[1]
+        self.n_features_out_ = self._filter(trials.take(slice(0, 1)), trials.layout).shape[1]
         self.layout_, self.n_features_in_ = trials.layout, trials.layout.shape[0]
         return self
 

@@ -164,6 +164,20 @@ class DomainStatistics:
             new[label] = Domain(own, used)
         return replace(self, domains=self.domains | new) if new else self
 
+    def moved(self, label: Hashable, before: Tensor, after: Tensor) -> Self:
+        """Prepare to adapt a domain whose points are now computed differently.
+
+        ``before`` and ``after`` are some trials' points in the old way and in the new.
+        """
+        own, used, recent, first = self.domains[label]
+        own = own._replace(mean=self.space.moved(own.mean.to(after), before, after))
+        first = None if first is None else self.space.moved(first.to(after), before, after)
+        return replace(self, domains=self.domains | {label: Domain(own, used, recent, first)})
+
+    def follows(self, label: Hashable) -> bool:
+        """Whether this domain is stored with its recent trials, as only the oldest files lack."""
+        return label in self.domains and self.domains[label].recent is not None
+
     def without(self, label: Hashable) -> Self:
         """With this domain forgotten."""
         return replace(self, domains={k: v for k, v in self.domains.items() if k != label})

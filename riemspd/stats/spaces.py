@@ -44,6 +44,10 @@ class Vectors:
         """The training domains' mean, in the form in which a new domain's is drawn towards it."""
         return prior
 
+    def moved(self, x: Tensor, before: Tensor, after: Tensor) -> Tensor:
+        """x after the change that took some trials' points from ``before`` to ``after``."""
+        return x + (after - before).mean(0)
+
     def sizes(self, x: Tensor) -> NDArray:
         """The positive numbers ``(trials, k)`` by which outliers are found."""
         return x.square().sum(-1, keepdim=True).numpy(force=True).astype(np.float64)
@@ -67,6 +71,11 @@ class Arithmetic(Vectors):
         usual = _variances(prior)
         power = (_variances(mean) / usual).where(usual > 0, torch.nan).nanmean(-1)
         return prior * power.where(power > 0, 1)[..., None, None]
+
+    def moved(self, x: Tensor, before: Tensor, after: Tensor) -> Tensor:
+        source, target = linalg.cholesky(torch.stack([before, after]).mean(1))
+        mixing = torch.linalg.solve_triangular(source, target, upper=False, left=False)
+        return linalg.sym(mixing @ x @ mixing.mH)
 
     def sizes(self, x: Tensor) -> NDArray:
         return _variances(x).flatten(1).numpy(force=True).astype(np.float64)

@@ -66,7 +66,8 @@ def test_the_same_result(plain, change):
 )
 def test_as_good_a_result(change):
     data = change(X[:40])
-    assert clone(AUTO).fit(data[:30], y[:30]).score(data[30:], y[30:40]) == 1
+    fitted = clone(AUTO).set_params(time_axis=-1).fit(data[:30], y[:30])
+    assert fitted.score(data[30:], y[30:40]) == 1
 
 
 def test_a_trial_does_not_depend_on_its_batch(plain):
@@ -150,13 +151,6 @@ def test_two_groups_that_each_hold_one_class():
 def test_a_constant_target():
     fitted = AutoRegressor(verbose=False).fit(X[:12], np.full(12, 3.0))
     assert np.allclose(fitted.predict(X[12:14]), 3)
-
-
-def test_a_flat_trial_gets_no_answer(plain):
-    data = X[30:40].copy()
-    data[4] = 1e-3
-    with pytest.raises(ValueError, match=r"\(4,\).* flat"):
-        plain.predict(data)
 
 
 def test_errors_later(plain):

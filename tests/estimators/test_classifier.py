@@ -79,7 +79,7 @@ def test_infers_covariance_input():
 
 @pytest.mark.parametrize(("n_chans", "sizes"), [(4, (40, 20)), (30, (40, 30)), (130, (128, 128))])
 def test_tsmnet_is_widened_to_keep_the_channels(n_chans, sizes):
-    X, y, _ = problem(8, n_chans=n_chans, n_times=80)
+    X, y, _ = problem(8, n_chans=n_chans, n_times=max(n_chans + 1, 80))
     fitted = SPDClassifier(models.TSMNet, max_epochs=1, verbose=False).fit(X, y)
     assert fitted.module_.bimap.weight.shape == sizes
 

@@ -96,9 +96,9 @@ def test_memory_follows_a_change():
 
 def test_a_failed_adaptation_changes_nothing():
     mdm, broken = fitted(MDM()), COVARIANCES.copy()
-    broken[-1] = 0
+    broken[-1] = 1e-10
     expected = mdm.transform(COVARIANCES[OLD], domains=DOMAINS[OLD])
-    with pytest.raises(ValueError, match="119.*flat"):
+    with pytest.raises(ValueError, match="119.*not positive definite"):
         mdm.adapt(broken, domains=DOMAINS)
     assert mdm.domains_ == ["s0", "s1"]
     assert np.array_equal(mdm.transform(COVARIANCES[OLD], domains=DOMAINS[OLD]), expected)

@@ -51,6 +51,7 @@ def test_spoc_reproduces_pyriemann(recorded):
 def test_xdawn_reproduces_pyriemann(data_folder):
     with np.load(data_folder / "muse_p300" / "S01.npz") as data:
         signals, labels = data["X"][:300] * np.float64(data["scale"]), data["y"][:300]
+    signals -= signals.mean(-1, keepdims=True)  # pyRiemann would take offsets for signal
     found = XdawnCovariances(1, estimator="scm").fit_transform(signals, labels)
     expected = pyriemann.estimation.XdawnCovariances(1).fit_transform(signals, labels)
     np.testing.assert_allclose(SPD().cdist(found[:30]), SPD().cdist(expected[:30]), atol=1e-6)

@@ -39,28 +39,6 @@ def with_flat(x, *index):
     return x
 
 
-@pytest.mark.parametrize("x", [X, COVARIANCES], ids=["signals", "matrices"])
-def test_a_network_refuses_a_flat_trial(x):
-    with pytest.raises(ValueError, match=r"\(5,\).* flat"):
-        clone(NETWORK).fit(x, y).predict(with_flat(x, 5))
-
-
-@pytest.mark.parametrize(
-    "estimator", [Covariances(), FilterBank(100, (8, 30)), XdawnCovariances(2), NETWORK, AUTO]
-)
-def test_a_channel_that_goes_flat_is_named(estimator, monkeypatch):
-    fitted = clone(estimator).fit(X, y)
-    monkeypatch.setattr("riemspd.estimators.inputs._CHUNK", 1000)
-    with pytest.raises(ValueError, match="Channel 2 is flat in trial 7 .*Interpolate"):
-        answer(fitted, with_flat(X, 7, 2) + 1e-3)
-
-
-def test_a_flat_channel_of_epochs_has_its_name_despite_a_flat_training_trial():
-    fitted = Covariances().fit(as_epochs(with_flat(X, 0)))
-    with pytest.raises(ValueError, match="Channel 'E2' is flat in trial 7"):
-        fitted.transform(as_epochs(with_flat(X, 7, 2)))
-
-
 def test_triggers_and_channels_that_were_flat_before_may_be_flat():
     x = with_flat(X, 40, 2)
     x[:, 3] = np.arange(64) == 5

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -212,8 +213,19 @@ class SharedFeatures:
         if stored is None:
             return Whitening.fit(Frechet(manifold=SPD(), n_iter=_MEAN_STEPS), x, self.groups)
         if self._adapting:
+            stored = self._under_new_whiteners(stored, x) if name == SPECTRUM else stored
             return stored.adapted(x, self.groups, self._memory)
         return stored.including(x, self.groups)
+
+    def _under_new_whiteners(self, stored: Whitening, spectra: Tensor) -> Whitening:
+        """The stored spectra came through the bands' old whiteners, and these through the new."""
+        statistics = stored.statistics
+        for label, rows in self.groups.items():
+            if statistics.follows(label):
+                alone = {label: torch.arange(len(rows))}
+                old = SharedFeatures(self.coefficients[rows], alone, self.recipes, self._stored)
+                statistics = statistics.moved(label, old.matrices(SPECTRUM), spectra[rows])
+        return replace(stored, statistics=statistics)
 
 
 def _taper(name: str, x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """What a network keeps of each domain: how to whiten its signals, and to centre its features."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,6 +19,7 @@ from riemspd.stats.spaces import Arithmetic, Vectors
 
 _SHRINKAGE = 0.02  # of the whitening; chosen on inner folds of motor imagery and SSVEP
 _AT_ONCE = 2048  # trials that the domain batch norm is given in one call
+_PROBES = 8  # trials that are whitened in both ways when a whitener changes
 _HELD = 2**24  # features that are kept in memory rather than computed twice
 
 
@@ -50,7 +51,7 @@ class Alignment:
         """With the training domains' features, once the network is trained."""
         if not network.centers_features:
             return self
-        points = _features_at(network, whitened)
+        points = _points_at(network, whitened)
         return replace(self, features=DomainStatistics.fit(Vectors(), points, groups))
 
     @checks.checked  # so that a failure undoes the changes to the batch norm
@@ -64,16 +65,29 @@ class Alignment:
                 own = own.after(earlier)
             if whitening.statistics.domains[label].first is not None:
                 first_trials[label] = [trial.cpu().clone() for chunk in own for trial in chunk]
-            alone = {label: torch.arange(len(own))}
+            alone, place = {label: torch.arange(len(own))}, list(whitening.whiteners).index(label)
             whitened = whitening.apply(own, alone)
-            if features is not None:
-                features = features.without(label) if earlier else features
-                features = features.adapted(_features_at(network, whitened), alone, memory)
-            elif network.norm is not None:
-                place = list(whitening.whiteners).index(label)
-                if earlier:
+            if features is None and network.norm is None:
+                continue
+            points = _points_at(network, whitened, place)
+            if earlier:
+                features = features and features.without(label)
+                if network.norm is not None:
                     network.norm.reset_domain(place)
-                _adapt_norm(network, whitened, place, memory)
+            elif self.whitening.statistics.follows(label):
+                # What is stored came through the old whitener. A few trials show the difference.
+                few = {label: torch.arange(min(len(own), _PROBES))}
+                old = self.whitening.apply(own.subset(few[label]), few)
+                both = whitened.subset(few[label]).after([x for chunk in old for x in chunk])
+                before, after = _points_at(network, both, place)(torch.arange(len(both))).chunk(2)
+                features = features and features.moved(label, before, after)
+                if network.norm is not None:
+                    network.norm.move_domain(place, before, after)
+                points = after.__getitem__ if len(after) == len(own) else points
+            if features is not None:
+                features = features.adapted(points, alone, memory)
+            else:
+                _adapt_norm(network, points, alone[label], place, memory)
         return type(self)(whitening, features, first_trials)
 
     def outputs(self, network: Network, trials: Trials, groups: Groups, features: bool) -> Tensor:
@@ -89,7 +103,7 @@ class Alignment:
             return network_outputs(network, whitened, ids, features)
         layer = network.module.last_layer
         affine = torch.clone if features else lambda x: layer(x.to(layer.weight)).cpu()
-        points: Points = _features_at(network, whitened)
+        points: Points = _points_at(network, whitened)
         if new and len(trials) * layer.in_features <= _HELD:
             points = network_outputs(network, whitened, ids, features=True)
             values = affine(points)
@@ -109,8 +123,16 @@ def network_outputs(network: Network, trials: Trials, ids: Tensor | None, featur
     return trials.map(lambda x, ids: function(network.prepare(x), ids.to(device)), ids)
 
 
-def _features_at(network: Network, whitened: Trials) -> Points:
-    return lambda rows: network_outputs(network, whitened.subset(rows), None, features=True)
+def _points_at(network: Network, whitened: Trials, domain: int = 0) -> Callable[[Tensor], Tensor]:
+    """For some rows, what is centred: the input of the domain batch norm, or else the features."""
+
+    def points(x: Tensor) -> Tensor:
+        z = network.prepare(x)
+        if network.norm is None:
+            return network.features(z)
+        return network.matrices(z, torch.full((len(z),), domain, device=z.device))
+
+    return lambda rows: whitened.subset(rows).map(points)
 
 
 def _measure_norm(network: Network, whitened: Trials, rows: Tensor, domain: int) -> None:
@@ -118,13 +140,19 @@ def _measure_norm(network: Network, whitened: Trials, rows: Tensor, domain: int)
     if len(rows) < MIN_TRIALS:
         network.norm.reset_domain(domain)
     else:
-        _adapt_norm(network, whitened.subset(rows[thinned(len(rows), _AT_ONCE)]), domain, None)
+        points = _points_at(network, whitened, domain)
+        _adapt_norm(network, points, rows[thinned(len(rows), _AT_ONCE)], domain, None)
 
 
-def _adapt_norm(network: Network, whitened: Trials, domain: int, memory: int | None) -> None:
-    """Add trials to one domain's statistics in the domain batch norm."""
+def _adapt_norm(
+    network: Network,
+    points: Callable[[Tensor], Tensor],
+    rows: Tensor,
+    domain: int,
+    memory: int | None,
+) -> None:
+    """Add the trials at ``rows`` to one domain's statistics in the domain batch norm."""
     assert network.norm is not None
-    for rows in torch.arange(len(whitened)).split(_AT_ONCE):
-        ids = torch.full_like(rows, domain)
-        found = whitened.subset(rows).map(lambda x, i: network.matrices(network.prepare(x), i), ids)
-        network.norm.adapt(found.to(network.weight.device), ids, memory)
+    for part in rows.split(_AT_ONCE):
+        x = points(part).to(network.weight.device)
+        network.norm.adapt(x, torch.full_like(part, domain), memory)

@@ -68,6 +68,17 @@ class DomainBatchNorm(DomainTable):
         return self
 
     @torch.no_grad()
+    def move_domain(self, domain: int, before: Tensor, after: Tensor) -> Self:
+        """Keep a domain's mean valid after a change that took inputs from ``before`` to ``after``."""
+        rows = self._find(self.domains.new_tensor([domain]))
+        if rows.found:
+            slot = int(rows.slots)
+            table = self.adapted_mean if self.trials_adapted[slot] > 0 else self.running_mean
+            points = (x.flatten(0, -3).to(table) for x in (before, after))
+            checks.write(table[slot], self._space.moved(table[slot], *points))
+        return self
+
+    @torch.no_grad()
     def measure(self, x: Tensor, domains: Domains = None) -> Self:
         """Replace these domains' statistics by those of all their trials in x, as in training."""
         self._on_points(self._measure, x, domains)
