@@ -61,10 +61,14 @@ class Whitening:
         ids = domain_ids(groups, groups)
 
         def whiten(x: Tensor, index: Index) -> Tensor:
-            w = (whiteners[0] if len(groups) == 1 else whiteners[ids[index]]).to(x)
-            return linalg.congruence(w.mH, x) if trials.matrices else w @ center(x)
+            w = whiteners[0] if len(groups) == 1 else whiteners[ids[index]]
+            return _whitened(w, x, trials.matrices)
 
         return trials.then(whiten)
+
+    def whitened(self, x: Tensor, label: Hashable, matrices: bool) -> Tensor:
+        """Signals or ``matrices`` of one domain, whitened."""
+        return _whitened(self.whiteners[label], x, matrices)
 
     def _with(self, statistics: DomainStatistics, changed: Groups) -> Self:
         whiteners = {label: self._whitener(statistics[label].mean) for label in changed}
@@ -76,3 +80,7 @@ class Whitening:
         amplitudes = linalg.diagonal(mean).real.sqrt()
         gains = torch.where(amplitudes > 0, 1 / amplitudes, 0)[..., None, :]  # flat stays flat
         return linalg.invsqrtm(shrink(mean * gains * gains.mT, self.shrinkage)) * gains
+
+
+def _whitened(w: Tensor, x: Tensor, matrices: bool) -> Tensor:
+    return linalg.congruence(w.to(x).mH, x) if matrices else w.to(x) @ center(x)

@@ -19,7 +19,7 @@ from riemspd.stats.spaces import Arithmetic, Vectors
 
 _SHRINKAGE = 0.02  # of the whitening; chosen on inner folds of motor imagery and SSVEP
 _AT_ONCE = 2048  # trials that the domain batch norm is given in one call
-_PROBES = 8  # trials that are whitened in both ways when a whitener changes
+_WITH_PROBES = 16  # trials of a call that go through the network together with the kept one
 _HELD = 2**24  # features that are kept in memory rather than computed twice
 
 
@@ -34,13 +34,13 @@ class Alignment:
         whitening: by each domain's arithmetic mean covariance.
         features: the statistics of the whitened trials' features; None if they are not centred
             here.
-        first_trials: all trials of each new domain while they are few. Its whitener still changes
-            much with each further one, so their features are computed anew.
+        kept_trials: for each adapted domain, all its trials while they are few, and later one.
+            They tell how its features change with its whitener.
     """
 
     whitening: Whitening
     features: DomainStatistics | None
-    first_trials: dict[Hashable, list[Tensor]]
+    kept_trials: dict[Hashable, list[Tensor]]
 
     @classmethod
     def fit(cls, trials: Trials, groups: Groups) -> Self:
@@ -57,38 +57,50 @@ class Alignment:
     @checks.checked  # so that a failure undoes the changes to the batch norm
     def adapted(self, network: Network, trials: Trials, groups: Groups, memory: int | None) -> Self:
         """With these trials added to their domains."""
-        whitening = self.whitening.adapted(trials.covariances, groups, memory)
-        features, first_trials = self.features, dict(self.first_trials)
-        for label, rows in groups.items():
-            own, earlier = trials.subset(rows), first_trials.pop(label, None)
-            if earlier:
-                own = own.after(earlier)
-            if whitening.statistics.domains[label].first is not None:
-                first_trials[label] = [trial.cpu().clone() for chunk in own for trial in chunk]
-            alone, place = {label: torch.arange(len(own))}, list(whitening.whiteners).index(label)
-            whitened = whitening.apply(own, alone)
-            if features is None and network.norm is None:
-                continue
-            points = _points_at(network, whitened, place)
-            if earlier:
-                features = features and features.without(label)
-                if network.norm is not None:
-                    network.norm.reset_domain(place)
-            elif self.whitening.statistics.follows(label):
-                # What is stored came through the old whitener. A few trials show the difference.
-                few = {label: torch.arange(min(len(own), _PROBES))}
-                old = self.whitening.apply(own.subset(few[label]), few)
-                both = whitened.subset(few[label]).after([x for chunk in old for x in chunk])
-                before, after = _points_at(network, both, place)(torch.arange(len(both))).chunk(2)
-                features = features and features.moved(label, before, after)
-                if network.norm is not None:
-                    network.norm.move_domain(place, before, after)
-                points = after.__getitem__ if len(after) == len(own) else points
-            if features is not None:
-                features = features.adapted(points, alone, memory)
-            else:
-                _adapt_norm(network, points, alone[label], place, memory)
-        return type(self)(whitening, features, first_trials)
+        adapted = replace(
+            self,
+            whitening=self.whitening.adapted(trials.covariances, groups, memory),
+            kept_trials=dict(self.kept_trials),
+        )
+        if self.features is not None or network.norm is not None:
+            for label, rows in groups.items():
+                adapted = adapted._centered(network, trials.subset(rows), label, memory, self)
+        return adapted
+
+    def _centered(
+        self, network: Network, trials: Trials, label: Hashable, memory: int | None, old: Self
+    ) -> Self:
+        """Add one domain's trials to the statistics that come after its new whitener."""
+        features, norm, kept = self.features, network.norm, self.kept_trials.get(label, [])
+        place, known = list(self.whitening.whiteners).index(label), old.whitening.statistics
+        if label in known.domains and known.domains[label].first is not None:
+            trials, features, kept = trials.after(kept), features and features.without(label), []
+            if norm is not None:
+                norm.reset_domain(place)
+        elif known.follows(label):
+            kept = kept or [_typical(trials)]
+        rows = torch.arange(len(trials))
+        whitened = self.whitening.apply(trials, {label: rows})
+        points = _points_at(network, whitened, place)
+        if kept:
+            # What is stored came through the old whitener, and one trial shows the difference. A
+            # single pass serves it and a short call.
+            probes = [
+                w.whitened(kept[0], label, trials.matrices) for w in (old.whitening, self.whitening)
+            ]
+            first = whitened.subset(rows[:_WITH_PROBES]).after(probes)
+            found = _points_at(network, first, place)(torch.arange(len(first)))
+            features = features and features.moved(label, found[:1], found[1:2])
+            if norm is not None:
+                norm.move_domain(place, found[:1], found[1:2])
+            points = found[2:].__getitem__ if len(rows) <= _WITH_PROBES else points
+        if self.whitening.statistics.domains[label].first is not None:
+            kept = [trial.cpu().clone() for chunk in trials for trial in chunk]
+        self.kept_trials[label] = kept or [_typical(trials)]
+        if features is not None:
+            return replace(self, features=features.adapted(points, {label: rows}, memory))
+        _adapt_norm(network, points, rows, place, memory)
+        return self
 
     def outputs(self, network: Network, trials: Trials, groups: Groups, features: bool) -> Tensor:
         """The outputs or the features. New domains are measured, and nothing is stored."""
@@ -121,6 +133,13 @@ def network_outputs(network: Network, trials: Trials, ids: Tensor | None, featur
     if ids is None:
         return trials.map(lambda x: function(network.prepare(x)))
     return trials.map(lambda x, ids: function(network.prepare(x), ids.to(device)), ids)
+
+
+def _typical(trials: Trials) -> Tensor:
+    """Of some of the trials, the one with the median power."""
+    some = trials.subset(torch.from_numpy(thinned(len(trials), _WITH_PROBES)))
+    order = some.variances().reshape(len(some), -1).sum(1).argsort()
+    return some.take(torch.tensor([order[len(some) // 2]]))[0].cpu().clone()
 
 
 def _points_at(network: Network, whitened: Trials, domain: int = 0) -> Callable[[Tensor], Tensor]:

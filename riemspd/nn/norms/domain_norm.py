@@ -69,7 +69,7 @@ class DomainBatchNorm(DomainTable):
 
     @torch.no_grad()
     def move_domain(self, domain: int, before: Tensor, after: Tensor) -> Self:
-        """Keep a domain's mean valid after a change that took inputs from ``before`` to ``after``."""
+        """Keep a domain's mean valid after a change took inputs from ``before`` to ``after``."""
         rows = self._find(self.domains.new_tensor([domain]))
         if rows.found:
             slot = int(rows.slots)
