@@ -16,7 +16,7 @@ def connectomes():
     """The correlations of 116 regions in 200 children's resting fMRI."""
     with np.load(MORE_DATA / "fmri_cni" / "all.npz") as data:
         series = [x[:, :length] for x, length in zip(data["X"], data["n_samples"], strict=True)]
-    return signal.correlation([x.astype(np.float64) for x in series]).numpy()
+    return signal.correlation([x.astype(np.float64) for x in series], "lwf").numpy()
 
 
 def _numpy_olm(c):

@@ -33,6 +33,7 @@ recording = np.hstack(np.concatenate([data.X[calibration], drift @ data.X[~calib
 # The zero-phase filters of the earlier tutorials look at the future. ``CausalFilter`` does not, and
 # it keeps its state, so chunks join without a seam. Calibration goes through the same filter as
 # the session: a decoder should be trained on the kind of signal that it will meet.
+# For an amplifier that sends ``(samples, channels)``, pass ``time_axis=-2``.
 
 # %%
 stream = signal.CausalFilter(data.sfreq, (8, 30))

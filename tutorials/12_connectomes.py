@@ -101,8 +101,9 @@ plot.embedding(C, names, metric=M, ax=axes[2]).set_title("Everyone")
 plt.show()
 
 # %% [markdown]
-# ``signal.correlation`` shrinks each matrix a little towards the identity, the more the shorter its
-# scan. That keeps it off the surface even with more regions than samples.
+# ``signal.correlation`` shrinks a matrix towards the identity only if it is nearly singular, as
+# with more regions than samples. That keeps it off the surface. ``shrinkage="lwf"`` shrinks
+# further, the more the shorter the scan.
 #
 # The one new link has made two whole networks correlate, since each region passes on what it hears.
 #

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from riemspd import checks, linalg
 from riemspd.signal.covariances import average, covariance
-from riemspd.signal.filters import as_bands
+from riemspd.signal.filters import as_bands, is_bare_pair
 from riemspd.signal.series import (
     as_signals,
     center,
@@ -22,12 +22,17 @@ from riemspd.signal.series import (
 from riemspd.signal.shrinkage import ledoit_wolf_amount, oas_amount, standardize
 
 _RAMP = 1 / 8  # the share of a trial over which the taper rises, and again falls
+# The largest eigenvalue of a correlation matrix over its smallest, at most. Ten times as much is
+# the limit of float32, and the maps of ``Correlation`` need some room below that.
+_MAX_CONDITION = 1e5
 
 
 @takes_unequal_lengths
 @checks.checked
 @linalg.full_precision
-def correlation(x: linalg.TensorLike, shrinkage: Literal["lwf", "oas"] | float = "lwf") -> Tensor:
+def correlation(
+    x: linalg.TensorLike, shrinkage: Literal["minimal", "lwf", "oas"] | float = "minimal"
+) -> Tensor:
     """(1 - a)R + aI, with R Pearson's correlations: ``(..., C, T)`` to ``(..., C, C)``.
 
     The diagonal is exactly 1, and a flat channel is uncorrelated with the others.
@@ -35,17 +40,20 @@ def correlation(x: linalg.TensorLike, shrinkage: Literal["lwf", "oas"] | float =
     Args:
         x: the signals, or a list of series ``(C, T)`` of any lengths. nilearn's are ``(T, C)``, so
             pass ``[series.T for series in subjects]``.
-        shrinkage: the share a, which keeps short series positive definite. ``"lwf"`` and ``"oas"``
-            choose it for each series, as :func:`ledoit_wolf` and :func:`oas` would for channels
-            of unit variance.
+        shrinkage: the share a. ``"minimal"`` is 0 unless R is singular or nearly so, and then just
+            enough for a condition number of 1e5. ``"lwf"`` and ``"oas"`` choose it for each series,
+            as :func:`ledoit_wolf` and :func:`oas` would for channels of unit variance. They lower
+            the noise of short series, but also their correlations.
 
     >>> correlation([[1, 3], [400, 0]], shrinkage=0.25).tolist()
     [[1.0, -0.75], [-0.75, 1.0]]
     >>> correlation([torch.randn(3, 50), torch.randn(3, 80)]).shape
     torch.Size([2, 3, 3])
     """
-    if shrinkage not in ("lwf", "oas") and not _is_share(shrinkage):
-        raise ValueError(f'shrinkage must be "lwf", "oas" or from 0 to 1, got {shrinkage!r}.')
+    if shrinkage not in ("minimal", "lwf", "oas") and not _is_share(shrinkage):
+        raise ValueError(
+            f'shrinkage must be "minimal", "lwf", "oas" or from 0 to 1, got {shrinkage!r}.'
+        )
     x = as_signals(x, min_samples=2)
     s = covariance(x)
     variances = linalg.diagonal(s)
@@ -54,7 +62,9 @@ def correlation(x: linalg.TensorLike, shrinkage: Literal["lwf", "oas"] | float =
     amplitudes = torch.where(live, variances, 1).sqrt() * live
     r = standardize(s, amplitudes)
     amount: Tensor | float
-    if shrinkage == "lwf":
+    if shrinkage == "minimal":
+        amount = _minimal_amount(r)
+    elif shrinkage == "lwf":
         amount = ledoit_wolf_amount(r, x, amplitudes)
     else:
         amount = oas_amount(r, x.shape[-1]) if shrinkage == "oas" else float(shrinkage)
@@ -77,7 +87,7 @@ def cross_spectrum(
     Args:
         x: real signals, or a list of trials of any lengths.
         sfreq: their sampling rate in Hz.
-        bands: ``(low, high)`` pairs in Hz.
+        bands: ``(low, high)`` pairs in Hz. One bare pair adds no axis.
         shrinkage: the share taken off each entry beside the diagonal, which changes no power and
             no phase. Without it, a band of B Hz in D seconds has a rank of about B·D.
 
@@ -105,7 +115,17 @@ def cross_spectrum(
 
     # Twice, for the negative frequencies.
     s = average(in_chunks(run, x, growth=2), n_times * taper.square().sum() / 2)
-    return s * (1 - shrinkage + shrinkage * linalg.identity_like(s))
+    s = s * (1 - shrinkage + shrinkage * linalg.identity_like(s))
+    return s.squeeze(-3) if is_bare_pair(bands) else s
+
+
+def _minimal_amount(r: Tensor) -> Tensor:
+    """The least share a, ``(..., 1, 1)``, that bounds the condition number of (1 - a)R + aI."""
+    values = linalg.eigvalsh(r)[..., None, :]
+    smallest, largest = values[..., :1], values[..., -1:]
+    # Shrinking by a = d / (1 + d) is adding d to every eigenvalue, and rescaling.
+    added = ((largest - _MAX_CONDITION * smallest) / (_MAX_CONDITION - 1)).clamp(min=0)
+    return added / (1 + added)
 
 
 def _is_share(value: object) -> bool:

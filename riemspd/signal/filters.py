@@ -1,6 +1,7 @@
 """A bank of zero-phase band-pass filters."""
 
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,23 @@ from torch import Tensor
 from riemspd import _torch, checks, linalg
 from riemspd.signal.series import as_signals, check_finite
 
-_ORDER = 4
+_ORDER = 4  # of each Butterworth filter, the usual one for EEG
 _PADDING = 3 * (2 * _ORDER + 1)  # samples that SciPy reflects at each end
-_SAMPLES_A_TASK = 2**18
+_SAMPLES_A_TASK = 2**18  # that one thread filters at a time: 2 MB in float64
+
+
+def is_bare_pair(bands: Any) -> bool:
+    """Whether ``bands`` is one ``(low, high)``, which adds no axis of bands to a result."""
+    if isinstance(bands, list | tuple):
+        return all(isinstance(edge, Real) or getattr(edge, "ndim", 1) == 0 for edge in bands)
+    return getattr(bands, "ndim", None) == 1
 
 
 def as_bands(bands: Any, sfreq: float, closed: bool = False) -> list[tuple[float, float]]:
     """``(low, high)`` pairs between 0 and half the sampling rate, or up to both if ``closed``."""
+    pairs = [bands] if is_bare_pair(bands) else bands
     try:
-        edges = [(float(low), float(high)) for low, high in bands]
+        edges = [(float(low), float(high)) for low, high in pairs]
     except (TypeError, ValueError):
         edges = []
     if not edges:
@@ -51,15 +60,18 @@ def filter_bank(x: linalg.TensorLike, sfreq: float, bands: ArrayLike) -> Tensor:
     Args:
         x: the signals.
         sfreq: their sampling rate in Hz.
-        bands: ``(low, high)`` pairs in Hz.
+        bands: ``(low, high)`` pairs in Hz. One bare pair adds no axis.
 
     >>> filter_bank(torch.randn(5, 3, 200), 100, [(8, 12), (12, 30)]).shape
     torch.Size([5, 2, 3, 200])
+    >>> filter_bank(torch.randn(5, 3, 200), 100, (8, 30)).shape
+    torch.Size([5, 3, 200])
     """
     x = as_signals(x, min_samples=_PADDING + 1)
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("filter_bank is not differentiable: pass x.detach().")
-    return _filtered(x, sfreq=float(sfreq), bands=as_bands(bands, sfreq))[0]
+    filtered = _filtered(x, sfreq=float(sfreq), bands=as_bands(bands, sfreq))[0]
+    return filtered.squeeze(-3) if is_bare_pair(bands) else filtered
 
 
 @linalg.opaque

@@ -34,7 +34,7 @@ def test_offsets_integers_flat_channels_and_empty_batches():
 
 @pytest.mark.parametrize(
     "bands, message",
-    [([(4, 8), (40, 60)], r"bands\[1\].*50 Hz"), ([(8, 4)], "low < high"), ((8, 30), "pairs")],
+    [([(4, 8), (40, 60)], r"bands\[1\].*50 Hz"), ([(8, 4)], "low < high"), ((8, 12, 30), "pairs")],
 )
 def test_bad_bands_are_named(bands, message):
     with pytest.raises(ValueError, match=message):

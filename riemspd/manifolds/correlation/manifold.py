@@ -39,7 +39,7 @@ class Correlation(Definite):
     name = "Correlation"
     remedy = (
         "is not a correlation matrix of full rank. Correlation().projx turns a covariance into "
-        "one, and riemspd.signal.correlation makes one from signals, with shrinkage."
+        "one, and riemspd.signal.correlation makes one from signals."
     )
 
     def __init__(self, metric: str | Metric = "OLM") -> None:
