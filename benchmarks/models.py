@@ -52,6 +52,8 @@ def contest(name, trials, chans, samples):
         pair = [getattr(library, name.split()[0]) for library in (models, spd_learn.models)]
     if name == "SPDNet":
         x, sizes["input_type"] = inputs.wishart(trials, n=chans), "cov"
+    if name == "Green":
+        sizes["sfreq"] = 100
     if name == "PhaseSPDNet":
         sizes |= {"order": 2, "lag": 3}
     if name == "TensorCSPNet":

@@ -14,11 +14,7 @@ from riemspd.manifolds import SPD, Metric
 from riemspd.models.base import SHRINKAGES, Data, Model, without_flat_trials
 from riemspd.nn.inputs import as_sizes
 
-_UNSTATED = float("100")  # the published rate, as an object that no caller's 100 can be
-_NO_RATE = (
-    "Green's wavelets are in Hz, but an array has no sampling rate. Pass mne.Epochs, or give it "
-    "as SPDClassifier(Green, module__sfreq=...) or Green(..., sfreq=...)."
-)
+_HIGHEST_CENTRE = 0.45  # in cycles a sample, which keeps a wavelet below the Nyquist frequency
 
 
 class Green(Model):
@@ -30,7 +26,7 @@ class Green(Model):
     Args:
         n_chans: the number of channels C.
         n_outputs: the number of classes.
-        sfreq: the sampling rate in Hz.
+        sfreq: the sampling rate in Hz. It must be given, unless an estimator reads it from Epochs.
         n_freqs_init: the number of wavelets.
         kernel_width_s: their length in seconds.
         oct_min: the lowest centre starts at 2^``oct_min`` Hz.
@@ -50,7 +46,7 @@ class Green(Model):
         self,
         n_chans: int,
         n_outputs: int,
-        sfreq: float = _UNSTATED,
+        sfreq: float | None = None,
         n_freqs_init: int = 10,
         kernel_width_s: float = 0.5,
         oct_min: float = 0,
@@ -66,7 +62,11 @@ class Green(Model):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(n_chans, n_outputs, scale, device, dtype)
-        self.rate_is_stated = sfreq is not _UNSTATED
+        if sfreq is None:
+            raise ValueError(
+                "Green's wavelets are in Hz, so it needs the sampling rate. Pass Green(..., "
+                "sfreq=...), or give SPDClassifier(Green) either module__sfreq=... or mne.Epochs."
+            )
         dims = (n_chans, *(as_sizes(bi_out, "bi_out") if bi_out else ()))
         hidden = as_sizes(hidden_dim, "hidden_dim") if hidden_dim else ()
         self.cov = nn.WaveletCov(
@@ -89,8 +89,6 @@ class Green(Model):
 
     @classmethod
     def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
-        if data.sfreq is None and "sfreq" not in given:
-            raise ValueError(_NO_RATE)
         return super().inferred_arguments(data, given) | {"sfreq": data.sfreq}
 
     @classmethod
@@ -101,14 +99,12 @@ class Green(Model):
     def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
         octaves, sfreq = {}, given.get("sfreq", data.sfreq)
         if data.band and sfreq and not given.keys() & {"oct_min", "oct_max"}:
-            low, high = (math.log2(min(edge, 0.45) * sfreq) for edge in data.band)
+            low, high = (math.log2(min(edge, _HIGHEST_CENTRE) * sfreq) for edge in data.band)
             octaves = {"oct_min": low, "oct_max": high}
         return [octaves | {"shrinkage_init": math.log(a / (1 - a))} for a in SHRINKAGES]
 
     def check_data(self, data: Data) -> None:
         super().check_data(data)
-        if data.sfreq is None and not self.rate_is_stated:
-            raise ValueError(_NO_RATE)
         if data.sfreq and not math.isclose(data.sfreq, self.cov.sfreq, rel_tol=1e-3):
             raise ValueError(
                 f"The model has sfreq={self.cov.sfreq:g}, but X is sampled at {data.sfreq:g} Hz. "
@@ -120,7 +116,7 @@ class Green(Model):
         return without_flat_trials(self._signals(x, self.cov.min_samples))
 
     def _start_filters(self, lag: int) -> None:
-        # Standardised, the many coordinates that hardly vary would count as much as the others.
+        # Undo the batch norm's scaling, which would amplify the many coordinates that hardly vary.
         norm: Any = self._dense_layers()[0]
         norm.weight.div_(norm.gain(norm.moments.variance))
 

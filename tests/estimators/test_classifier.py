@@ -307,4 +307,4 @@ def test_a_flat_trial_is_named(name, monkeypatch):
 def test_a_model_for_another_sampling_rate_is_refused():
     X, y, _ = problem()
     with pytest.raises(ValueError, match="sfreq=100, but X is sampled at 1000 Hz"):
-        SPDClassifier(models.Green(4, 2)).fit(as_epochs(X, sfreq=1000), y)
+        SPDClassifier(models.Green(4, 2, 100)).fit(as_epochs(X, sfreq=1000), y)

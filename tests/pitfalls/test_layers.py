@@ -13,9 +13,8 @@ from tests.layers_support import accuracy, assert_near, classify, random_spd, tw
 def test_green_without_a_sampling_rate_says_how_to_give_it():
     x, y = two_classes(8, 3, 200)
     for X in (x.numpy(), FilterBank(100, (8, 30)).fit_transform(x)):
-        for model in (models.Green, models.Green(3, 2)):
-            with pytest.raises(ValueError, match="module__sfreq"):
-                SPDClassifier(model, max_epochs=1, verbose=False).fit(X, y)
+        with pytest.raises(ValueError, match="module__sfreq"):
+            SPDClassifier(models.Green, max_epochs=1, verbose=False).fit(X, y)
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (6, 6), (5, 3, 3), (4, 4), (5, 6)])

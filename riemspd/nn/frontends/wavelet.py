@@ -34,7 +34,7 @@ class WaveletCov(ManifoldModule):
 
     def __init__(
         self,
-        sfreq: float = 100,
+        sfreq: float,
         n_freqs: int = 10,
         kernel_width_s: float = 0.5,
         oct_min: float = 0,
