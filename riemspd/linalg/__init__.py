@@ -63,7 +63,15 @@ from riemspd.linalg.tensors import (
     map_pair,
     replace_where,
 )
-from riemspd.linalg.vectors import coordinates, from_coordinates, triangle_size, unvech, vech
+from riemspd.linalg.vectors import (
+    coordinates,
+    from_coordinates,
+    note_if_hermitian,
+    refuse_hermitian,
+    triangle_size,
+    unvech,
+    vech,
+)
 
 __all__ = [
     "MatrixError",

@@ -2,12 +2,44 @@
 
 import functools
 import math
+import weakref
 
 import torch
 from torch import Tensor
 
 from riemspd import _torch
 from riemspd.linalg.tensors import TensorLike, as_tensor
+
+# The n² coordinates of a Hermitian matrix can be as many as the triangle of a larger real one has:
+# 6×6 and 8×8, 35×35 and 49×49, 204×204 and 288×288, 1189×1189 and 1681×1681.
+_AMBIGUOUS_LENGTHS = (6**2, 35**2, 204**2, 1189**2)
+# The storages that hold such coordinates, with their length. A tensor's slices share its storage.
+_hermitian_storages: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+_HERMITIAN_REMEDY = "give from_vector a complex base or like=, and ExpEig hermitian=True"
+
+
+def _is_ambiguous(v: Tensor) -> bool:
+    """Whether v has one of those lengths, and a storage of its own."""
+    if torch.compiler.is_compiling() or v.shape[-1] not in _AMBIGUOUS_LENGTHS:
+        return False
+    return not (_torch.traced(v) or _torch.in_func_transform())
+
+
+def note_if_hermitian(v: Tensor, *matrices: TensorLike | None) -> Tensor:
+    """Return v, the coordinates of ``matrices``, noting if they could be mistaken for real ones."""
+    if _is_ambiguous(v) and any(x is not None and as_tensor(x).is_complex() for x in matrices):
+        _hermitian_storages[v.untyped_storage()] = v.shape[-1]
+    return v
+
+
+def refuse_hermitian(v: Tensor) -> None:
+    """Raise if v, which is about to be read as real triangles, was noted to be Hermitian."""
+    if _is_ambiguous(v) and _hermitian_storages.get(v.untyped_storage()) == v.shape[-1]:
+        n = math.isqrt(v.shape[-1])
+        raise ValueError(
+            f"v holds the coordinates of {n}×{n} Hermitian matrices, not the triangles of real "
+            f"ones. To get those matrices, {_HERMITIAN_REMEDY}."
+        )
 
 
 def triangle_size(length: int) -> int:
@@ -16,8 +48,8 @@ def triangle_size(length: int) -> int:
     if n * (n + 1) != 2 * length:
         raise ValueError(
             f"A vector of {length} entries is not the triangle of a matrix: expected n(n+1)/2 "
-            f"entries, such as {n * (n + 1) // 2}. For the n² of a Hermitian matrix, give "
-            "from_vector a complex base, or like=."
+            f"entries, such as {n * (n + 1) // 2}. For the n² of a Hermitian matrix, "
+            f"{_HERMITIAN_REMEDY}."
         )
     return n
 
@@ -66,6 +98,7 @@ def unvech(v: TensorLike, preserve_norm: bool = True) -> Tensor:
     [[1.0, 2.0], [2.0, 3.0]]
     """
     v = as_tensor(v)
+    refuse_hermitian(v)
     n = triangle_size(v.shape[-1])
     _, positions, weights = _layout(n, v)
     x = _pick(v / weights if preserve_norm else v, positions).unflatten(-1, (n, n))
@@ -80,7 +113,7 @@ def coordinates(x: Tensor) -> Tensor:
     if not x.is_complex():
         return vech(x)
     above = vech(x.imag[..., :-1, 1:], preserve_norm=False)
-    return torch.cat([vech(x.real), math.sqrt(2) * above], -1)
+    return note_if_hermitian(torch.cat([vech(x.real), math.sqrt(2) * above], -1), x)
 
 
 def from_coordinates(v: Tensor, hermitian: bool) -> Tensor:

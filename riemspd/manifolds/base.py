@@ -247,6 +247,7 @@ class Manifold(Points):
             return self._call(from_vector, base=given["base"])
         if not self.metric.symmetric:
             raise ValueError(f"A vector does not tell a {self.name} point's shape: give a base.")
+        linalg.refuse_hermitian(vector)
         with checks.explaining(lambda error: self._blame({}, error)):
             return from_vector(None)
 

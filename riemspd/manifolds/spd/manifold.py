@@ -22,6 +22,19 @@ from riemspd.manifolds.spd.lcm import LCM
 from riemspd.manifolds.spd.lem import LEM
 from riemspd.manifolds.spd.pem import PEM
 
+# pyRiemann's names of metrics, distances and means, with our equivalent where there is one.
+_PYRIEMANN = {
+    "riemann": '"AIRM"',
+    "logeuclid": '"LEM"',
+    "logchol": '"LCM"',
+    "wasserstein": '"BW"',
+    "euclid": 'riemspd.SPD("PEM", power=1), or metric=None in CSP and SPoC',
+    "harmonic": 'riemspd.SPD("PEM", power=-1)',
+    "poweuclid": 'riemspd.SPD("PEM", power=p)',
+    **dict.fromkeys(["ale", "alm", "bmp", "cheap", "chol", "logdet", "power", "thompson"], ""),
+    **dict.fromkeys(["kullback", "kullback_right", "kullback_sym"], ""),
+}
+
 
 class SPD(Definite):
     """Positive definite matrices ``(..., n, n)``, real symmetric or complex Hermitian.
@@ -68,6 +81,9 @@ class SPD(Definite):
         >>> SPD("PEM", power=1).to_vector([[3.0, 0.0], [0.0, 1.0]])
         tensor([2., 0., 0.], dtype=torch.float64)
         """
+        return linalg.note_if_hermitian(self._to_vector(x, base, floor), x, base)
+
+    def _to_vector(self, x: TensorLike, base: TensorLike | None, floor: float | None) -> Tensor:
         if floor is None:
             return self._operate("to_vector", x=x, base=base)
         if base is None and -math.inf < floor < math.inf:
@@ -123,6 +139,9 @@ def _fills_the_cone(metric: Metric) -> bool:
 
 def _named(name: str, power: float) -> Metric:
     makers = {"AIRM": AIRM, "LEM": LEM, "LCM": LCM, "PEM": lambda: PEM(power), "BW": BW}
+    if (ours := _PYRIEMANN.get(name.lower())) is not None:
+        advice = f"Use {ours}" if ours else f"It has no equivalent: use one of {', '.join(makers)}"
+        raise ValueError(f"Unknown metric {name!r}, which is pyRiemann's name. {advice}.")
     if name.upper() not in makers:
         raise ValueError(
             f"Unknown metric {name!r}. Use one of {', '.join(makers)}, or a Metric. Those of "
