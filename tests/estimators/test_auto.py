@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from riemspd import plot
-from riemspd.estimators import AutoClassifier, AutoRegressor, patterns
-from riemspd.estimators.auto import ridge, views
+from riemspd.estimators import AutoClassifier, AutoRegressor, patterns, ridge
+from riemspd.estimators.auto import views
 from tests.estimators_support import as_epochs
 
 SFREQ, TIMES = 100, np.arange(150) / 100

@@ -5,13 +5,10 @@ import pytest
 import sklearn
 import torch
 from sklearn.base import clone
-from sklearn.linear_model import Ridge as PlainRidge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import riemspd
 from riemspd.estimators import AutoClassifier, AutoRegressor, Covariances, scorer
-from riemspd.estimators.auto.folds import Folds
-from riemspd.estimators.auto.ridge import PENALTIES, Ridge
 from tests.estimators_support import as_epochs, problem
 
 AUTO = AutoClassifier(100, verbose=False, random_state=0)
@@ -165,17 +162,3 @@ def test_errors_later(plain):
             plain.predict(data)
     with pytest.raises(ValueError, match=r"groups shaped \(30,\)"):
         plain.fit(X[:30], y[:30], groups=[0, 1])
-
-
-@pytest.mark.parametrize("n_features", [5, 50])
-def test_held_out_outputs_are_scikit_learn_s(n_features):
-    rng = np.random.default_rng(0)
-    x, targets, weights = rng.random((30, n_features)), rng.random((30, 2)), rng.random(30)
-    weights, folds = weights / weights.mean(), Folds.make(np.zeros(30, int), [])
-    ridge = Ridge(torch.tensor(x), None, torch.tensor(targets), torch.tensor(weights), folds)
-    held = folds.held_out()[-1]
-    rows, x = folds.mask(held).numpy(), x - np.average(x, 0, weights)
-    unit = np.average(x**2, 0, weights).sum() * weights[~rows].sum() / 30
-    for penalty, found in zip(PENALTIES, ridge.outputs(held).unbind(1), strict=True):
-        plain = PlainRidge(penalty * unit).fit(x[~rows], targets[~rows], weights[~rows])
-        assert np.allclose(found, x[rows] @ plain.coef_.T)

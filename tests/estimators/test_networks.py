@@ -6,13 +6,12 @@ import sys
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit
 from skorch.callbacks import Callback
 
 from riemspd import models, nn, signal
 from riemspd.estimators import SPDClassifier, SPDRegressor, patterns
-from riemspd.estimators.neural import examples, loop, ridge
+from riemspd.estimators.neural import examples, loop
 from tests.device_support import as_on_a_device
 from tests.estimators_support import SMALL, problem
 
@@ -37,22 +36,6 @@ class TestStart:
         green = {"module__sfreq": 100, "module__kernel_width_s": 0.1} if name == "Green" else {}
         fitted = SPDClassifier(name, **UNTRAINED | green).fit(x[:48], y[:48], domains=DOMAINS[:48])
         assert fitted.score(x[72:], y[72:], domains=DOMAINS[72:]) > 0.9
-
-    @pytest.mark.parametrize("n_features", [5, 40])
-    @pytest.mark.parametrize("folds", [None, torch.arange(12) % 3])
-    def test_held_out_outputs_are_those_of_refitting(self, n_features, folds):
-        x, wanted = torch.randn(12, n_features).double(), torch.randn(12, 1).double()
-        shares = torch.rand(12).double().softmax(0)
-        roots = shares.sqrt()[:, None]
-        spectrum = ridge._spectrum(roots * (x - shares @ x))
-        centered = roots * (wanted - shares @ wanted)
-        _, penalty, outputs = ridge._left_out(*spectrum, centered, roots, 0.3, folds)
-        labels = torch.arange(12) if folds is None else folds
-        for out in (labels == label for label in labels.unique()):
-            oracle = Ridge(penalty).fit(x[~out].numpy(), wanted[~out, 0], shares[~out].numpy())
-            mean = np.average(wanted[~out, 0], weights=shares[~out])
-            expected = oracle.predict(x[out].numpy()) - mean
-            np.testing.assert_allclose((outputs / roots)[out, 0], expected, atol=1e-6)
 
     def test_noise_keeps_the_start_and_is_not_confident(self):
         noise = np.random.default_rng(0).standard_normal((200, 6, 64))

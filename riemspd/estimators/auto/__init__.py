@@ -2,5 +2,5 @@
 
 Trials become cosine coefficients (``passband``), then covariances of several kinds, recentred by
 domain (``scene``), then the features of each view (``views``, ``focused``). Every view gets ridge
-regressions (``ridge``) on inner folds (``folds``), whose held-out outputs are combined (``stack``).
+regressions on inner folds, whose held-out outputs are combined (``stack``).
 """

@@ -9,11 +9,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from riemspd.estimators.auto import focused
-from riemspd.estimators.auto.folds import Folds, Held
-from riemspd.estimators.auto.ridge import PENALTIES, Ridge
 from riemspd.estimators.auto.scene import SPECTRUM, STEADY, TAPERS, WHOLE, Scene, bands_of
-from riemspd.estimators.auto.stack import Stack, stack
+from riemspd.estimators.auto.stack import PENALTIES, Stack, stack
 from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View, Waveform
+from riemspd.estimators.folds import Folds, Held
+from riemspd.estimators.ridge import Ridge
 
 #: The names of the views that see the mean response, and of those that see single frequencies.
 PHASE_LOCKED = ("waveform", "evoked response", "evoked covariance")
@@ -96,13 +96,13 @@ def _cross_fit(
             used = weights * ~folds.mask(held).to(weights.device)
             mean = used @ targets / used.sum().clamp(min=1e-12)
             view = view(scene, used[:, None] * (targets - mean))
-        return view, Ridge(view.features(scene), view.basis(), targets, weights, folds)
+        return view, Ridge(view.features(scene), targets, weights, folds, view.basis())
 
     nothing, *others = folds.held_out()
     view, ridge = prepare(nothing)
     outputs = {}
     for held in others:
         own = ridge if view is candidate else prepare(held)[1]
-        outputs[held] = own.outputs(held).float().numpy(force=True)
-    coefficients = ridge.coefficients()
+        outputs[held] = own.outputs(held, PENALTIES).float().numpy(force=True)
+    coefficients = ridge.coefficients(PENALTIES)
     return Readout(view, coefficients, -ridge.mean @ coefficients), outputs

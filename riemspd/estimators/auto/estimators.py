@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor
 
 from riemspd.estimators.auto.decoder import candidates, fit_views
-from riemspd.estimators.auto.folds import Folds
 from riemspd.estimators.auto.passband import Passband
 from riemspd.estimators.auto.problems import Classification, Problem, Regression
 from riemspd.estimators.auto.report import Report, mean_and_error, view_scores
@@ -26,6 +25,7 @@ from riemspd.estimators.domains import (
     among,
     read_domains,
 )
+from riemspd.estimators.folds import Folds
 from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.layout import Layout
 from riemspd.signal.series import refuse_flat
@@ -92,7 +92,7 @@ class _Auto(DomainEstimator):
             named, together = among(named, kept), among(together, kept)
         blocks = [rows.numpy() for rows in together.values()]
         _check_two_groups(problem.targets, blocks)
-        folds = Folds.make(problem.strata, blocks)
+        folds = Folds.make(problem.y, blocks)
 
         passband = Passband.fit(trials, *edges, torch.device(self.device))
         x, centred = passband.coefficients(trials), _or_all(named, len(trials))
@@ -102,7 +102,7 @@ class _Auto(DomainEstimator):
         targets, weights = x.new_tensor(problem.targets), x.new_tensor(problem.weights)
         readouts, stack = fit_views(views, scene, targets, weights, folds, self.verbose)
 
-        link, terms, term_weights = problem.calibrate(stack.nested)
+        link, terms, term_weights = problem.evaluate(stack.nested)
         estimate = mean_and_error(terms, term_weights, blocks)
         scores = view_scores(list(views), stack)
         patterns = source_patterns(scene, x.new_tensor(stack.nested), scores)

@@ -1,4 +1,4 @@
-"""What a fit found out."""
+"""The report of an automatic estimator: its cross-validated score, and each view's part."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riemspd.estimators.auto.stack import Stack
+
+_MARGIN = 2  # standard errors by which a score must exceed chance, as in a test at about 5%
+_NEGLIGIBLE = 1e-12  # the views' shares add up to 1, or to less than this if none has any output
 
 
 class ViewScore(NamedTuple):
@@ -28,7 +31,7 @@ class Report(NamedTuple):
     @property
     def above_chance(self) -> bool:
         """Whether the score is over two standard errors above chance."""
-        return self.score > self.chance + 2 * self.error
+        return self.score > self.chance + _MARGIN * self.error
 
     @property
     def verdict(self) -> str:
@@ -49,21 +52,23 @@ class Report(NamedTuple):
 
 
 def view_scores(names: list[str], stack: Stack) -> dict[str, ViewScore]:
-    """Sum up each view's columns, one for each penalty."""
+    """Each view's total share and best correlation, over its regressions of each penalty."""
     shares = stack.shares.reshape(len(names), -1).sum(1).clip(min=0)
     alone = stack.correlations.reshape(len(names), -1).max(1)
-    scores = map(ViewScore, (shares / max(shares.sum(), 1e-12)).tolist(), alone.tolist())
+    scores = map(ViewScore, (shares / max(shares.sum(), _NEGLIGIBLE)).tolist(), alone.tolist())
     return dict(sorted(zip(names, scores, strict=True), key=lambda item: item[1], reverse=True))
 
 
 def mean_and_error(terms: NDArray, weights: NDArray, groups: list[NDArray]) -> tuple[float, float]:
     """The weighted mean of the trials' scores, and its standard error over trials or groups.
 
-    The variance over trials is doubled: in a cross-validation, each pair of them meets twice.
+    The variance over trials is doubled, because cross-validated scores are not independent: of any
+    two trials in different folds, each helps to predict the other.
     """
     mean = np.average(terms, weights=weights)
     deviations = (terms - mean) * weights / weights.sum()
     between = sum(deviations[rows].sum() ** 2 for rows in groups)
     between *= len(groups) / max(len(groups) - 1, 1)
-    within = deviations @ deviations + len(terms) ** -2  # a few hits in a row prove little
+    # The second term keeps the error above zero when a few trials are all right.
+    within = deviations @ deviations + len(terms) ** -2
     return float(mean), float(max(2 * within, between) ** 0.5)

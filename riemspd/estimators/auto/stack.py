@@ -1,4 +1,4 @@
-"""Non-negative weights for the views' held-out outputs, and what that stack is worth."""
+"""Non-negative weights for the views' held-out outputs, and a nested test of their sum."""
 
 from typing import NamedTuple
 
@@ -7,13 +7,26 @@ from numpy.typing import NDArray
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 
-from riemspd.estimators.auto.folds import Folds, Held
+from riemspd.estimators.calibration import correlate
+from riemspd.estimators.folds import Folds, Held
 
+#: Each view's ridge penalties, over its features' total variance: weak, medium and strong. None is
+#: chosen, since the stack weighs all three.
+PENALTIES = (0.03, 1.0, 30.0)
+
+# These two were tuned on the inner folds of the benchmark's tasks, whose scores they hardly move.
 _PRIOR = 60  # how many observations the pull towards small, even weights counts for
+_PREFERENCE = 4  # a column with half the best correlation gets 2⁴ times the best one's penalty
+
+_MIN_NOISE = 1e-4  # the unexplained variance assumed of a perfect column, so a penalty remains
+_JITTER = 1e-8  # keeps the Cholesky factorisation from failing on columns that are equal
+_MAX_STEPS = 10_000  # of the solver, far more than some sixty columns need
+_MIN_WEIGHT = 0.01  # as a share of the largest; smaller weights would only slow predictions
+_MIN_VARIANCE = 1e-18  # avoids 0 / 0 when no view has any output
 
 
 class Stack(NamedTuple):
-    """The combination of some columns of outputs, ``(trials, columns, outputs)``."""
+    """A weighted sum of held-out outputs. A column is the output of one view at one penalty."""
 
     weights: NDArray  # of each column, for a sum whose held-out outputs have unit variance
     shares: NDArray  # each column's covariance with that sum; they add up to 1
@@ -37,29 +50,19 @@ def stack(outputs: dict[Held, NDArray], targets: NDArray, weights: NDArray, fold
         return columns
 
     columns = gathered(folds.folds, frozenset())
-    products, correlations, sizes = _moments(columns, targets, weights)
+    products, correlations, sizes = correlate(columns, targets, weights)
     nested = np.zeros_like(targets)
     for fold in folds.folds:
         rows = folds.mask(fold).numpy()
-        inner = _moments(gathered(folds.within(fold), fold), targets, weights * ~rows)
+        inner = correlate(gathered(folds.within(fold), fold), targets, weights * ~rows)
         mixture = _mixture(inner[0], inner[1], _observations(targets, weights * ~rows))
         nested[rows] = np.einsum("tck,c->tk", columns[rows], _unit(mixture, products) / sizes)
     mixture = _unit(_mixture(products, correlations, _observations(targets, weights)), products)
     return Stack(mixture / sizes, mixture * (products @ mixture), correlations, nested)
 
 
-def _moments(columns: NDArray, targets: NDArray, weights: NDArray) -> tuple[NDArray, ...]:
-    """The columns' cosines with each other and with the targets, and their root mean squares."""
-    roots = np.sqrt(weights / (weights.sum() * targets.shape[1]))[:, None]
-    table = (columns * roots[..., None]).swapaxes(0, 1).reshape(columns.shape[1], -1)
-    wanted = (roots * targets).ravel()
-    sizes = np.linalg.norm(table, axis=1)
-    sizes[sizes < 1e-9] = np.inf  # a view without any variance
-    table /= sizes[:, None]
-    return table @ table.T, table @ wanted / max(np.linalg.norm(wanted), 1e-9), sizes
-
-
 def _observations(targets: NDArray, weights: NDArray) -> float:
+    """The effective number of observations: Kish's sample size, times the outputs."""
     return targets.shape[1] * weights.sum() ** 2 / (weights @ weights)
 
 
@@ -69,15 +72,16 @@ def _mixture(products: NDArray, correlations: NDArray, count: float) -> NDArray:
     With few trials this averages the promising columns, and with many it fits them freely. If
     none correlates with the targets, all count alike.
     """
-    promise = correlations.clip(min=0) + count**-0.5
-    noise = max(1 - correlations.max() ** 2, 1e-4)
-    penalties = _PRIOR * noise / count * (promise.max() / promise) ** 4
-    root = cholesky(products + np.diag(penalties + 1e-8))
-    mixture = nnls(root, solve_triangular(root, correlations, trans="T"), maxiter=10_000)[0]
+    merit = correlations.clip(min=0) + count**-0.5  # the correlation plus its standard error
+    noise = max(1 - correlations.max() ** 2, _MIN_NOISE)
+    penalties = _PRIOR * noise / count * (merit.max() / merit) ** _PREFERENCE
+    root = cholesky(products + np.diag(penalties + _JITTER))
+    mixture = nnls(root, solve_triangular(root, correlations, trans="T"), maxiter=_MAX_STEPS)[0]
     if not mixture.any():
         return np.ones_like(mixture)
-    return mixture * (mixture > 0.01 * mixture.max())  # the rest would only slow predictions
+    return mixture * (mixture > _MIN_WEIGHT * mixture.max())
 
 
 def _unit(mixture: NDArray, products: NDArray) -> NDArray:
-    return mixture / max(mixture @ products @ mixture, 1e-18) ** 0.5
+    """The weights, scaled so that the sum has unit variance."""
+    return mixture / max(mixture @ products @ mixture, _MIN_VARIANCE) ** 0.5

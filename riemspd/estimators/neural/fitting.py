@@ -10,7 +10,7 @@ from torch import nn
 
 from riemspd.estimators.neural.examples import Examples
 from riemspd.estimators.neural.network import Network, as_network
-from riemspd.estimators.neural.start import Start, best_start, describe, set_readout
+from riemspd.estimators.neural.start import Start, best_start, describe, set_linear
 from riemspd.estimators.neural.statistics import ENOUGH, measure_norms
 from riemspd.estimators.neural.training import Training
 from riemspd.estimators.neural.validation import epochs_worth_training, split
@@ -33,7 +33,7 @@ def begin(
     training: Training,
     device: torch.device,
 ) -> Start | Network:
-    """The network before any step: the closed form, a copy of an instance, or a new module."""
+    """The network before any step: a ridge regression, a copy of an instance, or a new one."""
     data, randomness = describe(examples.trials, n_outputs), training.randomness
 
     def build(arguments: dict[str, Any]) -> Any:
@@ -84,14 +84,14 @@ def train(
         history = training.run(network, examples).history
         n_epochs = len(history)
     else:
-        kept, held_out = split(examples, validation, training.randomness.generator)
+        kept, held_out = split(examples, validation)
         if not (len(kept) and len(held_out)):
             raise ValueError(
                 "validation leaves no trial on one side: each group may hold a class of its own. "
                 "Pass finer groups, or validation=None."
             )
         if start is not None:
-            set_readout(network, start.readout(kept.rows))
+            set_linear(network, start.linear_fit(kept.rows))
         net = training.run(network, kept, held_out)
         restored = (
             c.best_epoch_ for _, c in net.callbacks_ if isinstance(c, EarlyStopping) and c.load_best

@@ -3,49 +3,63 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from riemspd.estimators.inputs import Trials
 from riemspd.estimators.neural.examples import Examples, InOrder, batch_on
+from riemspd.estimators.neural.linear import LinearFit, fit_linear
 from riemspd.estimators.neural.network import ModelNetwork, Network
-from riemspd.estimators.neural.ridge import Readout, fit_readout
 from riemspd.estimators.neural.seeding import Randomness
 from riemspd.estimators.neural.statistics import ENOUGH, measure_norms, thinned
 from riemspd.models.base import Data, Model
 
-_FEATURES = 2**26  # numbers held for the closed form
-_FEWEST = 256  # trials that it gets however many features there are
-_SPECTRA = 64  # trials from which the band is estimated
+_MAX_ENTRIES = 2**26  # of the ridge regression's table of features: 256 MB in float32
+_MIN_TRIALS = 256  # that the table may hold, however many features there are
+_BAND_TRIALS = 64  # enough for a median spectrum, from which the signals' band is estimated
 _TAIL = 0.05  # the share of the power that lies beyond each edge of the band
 
 
 class Start(NamedTuple):
-    """A transparent network, and the tangent ``vectors`` that it gives for some ``examples``."""
+    """A network whose layers pass covariances on unchanged, so that it is linear in their tangents.
+
+    Attributes:
+        network: that network.
+        examples: some or all of the training trials.
+        vectors: their tangent vectors, which are the input of the first linear layer.
+    """
 
     network: Network
     examples: Examples
     vectors: Tensor
 
-    def readout(self, rows: Tensor | None = None) -> Readout:
+    def linear_fit(self, rows: Tensor | None = None) -> LinearFit:
         """The best linear layer for those of the examples that are among ``rows``."""
         examples, vectors = self.examples, self.vectors
         if rows is not None:
             kept = torch.isin(examples.rows, rows)
             examples, vectors = examples.only(kept), vectors[kept]
-        folds = None if examples.folds is None else examples.folds[examples.rows]
-        folds = folds if folds is not None and len(folds.unique()) > 1 else None
-        weights, n_outputs = examples.weights[examples.rows], self.network.module.n_outputs
-        return fit_readout(vectors, examples.y, n_outputs, weights, folds)
+        weights, n_outputs = examples.weights[examples.rows].numpy(), self.network.module.n_outputs
+        return fit_linear(vectors, examples.y.numpy(), n_outputs, weights, groups_of(examples))
+
+
+def groups_of(examples: Examples) -> list[NDArray]:
+    """For each group, the positions of its trials among the examples."""
+    if examples.folds is None:
+        return []
+    ids = examples.folds[examples.rows].numpy()
+    return [np.flatnonzero(ids == group) for group in np.unique(ids)]
 
 
 @torch.no_grad()
-def set_readout(network: Network, readout: Readout) -> None:
-    """Make the linear layers compute ``readout``: the first does, and any others pass it on."""
+def set_linear(network: Network, fit: LinearFit) -> None:
+    """Make the linear layers compute ``fit``: the first does, and any others pass it on."""
     first, *later = network.linear_layers
-    n_outputs = len(readout.bias)
-    first.weight[:n_outputs] = readout.weight
-    first.bias[:n_outputs] = readout.bias.to(first.bias.dtype)
+    weight, bias = fit.layer()
+    first.weight[: len(bias)] = weight
+    first.bias[: len(bias)] = bias.to(first.bias.dtype)
     for layer in later:
         layer.weight.copy_(torch.eye(*layer.weight.shape))
         layer.bias.zero_()
@@ -60,9 +74,10 @@ def best_start(
     batch_size: int,
     randomness: Randomness,
 ) -> Start | Network:
-    """Of the model's alternatives, the one whose closed form does best on held-out trials.
+    """Of the model's alternative arguments, those whose ridge regression cross-validates best.
 
-    If it has none, or the ``given`` arguments leave it no linear path, the result is a new network.
+    The result is a network with random weights if the model offers no alternatives, or if the
+    ``given`` arguments keep it from being linear in the tangent vectors, as a hidden layer does.
     """
     sample, best = examples.sample(ENOUGH, randomness.generator), None
     alternatives = _distinct(arguments | given for arguments in model.alternatives(data, given))
@@ -72,17 +87,17 @@ def best_start(
         if narrowest < data.n_outputs or not network.module.start_transparent(data):
             return ModelNetwork(build(alternatives[min(1, len(alternatives) - 1)]))
         network.fit_statistics(sample.unprepared())
-        size = max(_FEATURES // network.linear_layers[0].in_features, _FEWEST)
+        size = max(_MAX_ENTRIES // network.linear_layers[0].in_features, _MIN_TRIALS)
         prepared = sample.sample(size, randomness.generator).prepared_by(network)
         measure_norms(network, prepared, batch_size, randomness)
         network.module.start_transparent(data)
         start = Start(network, prepared, _vectors(network, prepared))
-        readout = start.readout()
-        if best is None or readout.correlation > best[1].correlation:
-            best = start, readout
+        fit = start.linear_fit()
+        if best is None or fit.correlation > best[1].correlation:
+            best = start, fit
     if best is None:
         return ModelNetwork(build(given))
-    set_readout(best[0].network, best[1])
+    set_linear(best[0].network, best[1])
     return best[0]
 
 
@@ -123,7 +138,8 @@ def describe(trials: Trials, n_outputs: int) -> Data:
 
 def _band(trials: Trials) -> tuple[float, float] | None:
     """The frequencies, in cycles a sample, between which most channels have most of their power."""
-    x = next(iter(trials.subset(thinned(torch.arange(len(trials)), _SPECTRA)))).cpu().double()
+    sample = trials.subset(thinned(torch.arange(len(trials)), _BAND_TRIALS))
+    x = next(iter(sample)).cpu().double()
     x = (x - x.mean(-1, keepdim=True)) * torch.hann_window(x.shape[-1])
     power = torch.fft.rfft(x).abs().square().flatten(0, -2)[:, 1:]
     if not power.numel() or not len(power := power[power.sum(1) > 0]):

@@ -8,33 +8,30 @@ from typing import Any
 import numpy as np
 import torch
 from skorch.history import History
-from torch import Tensor
 from torch.utils.data import Subset, TensorDataset
 
+from riemspd.estimators.folds import validation_mask
 from riemspd.estimators.neural.examples import Examples
 from riemspd.estimators.neural.network import as_network
-from riemspd.estimators.neural.start import Start, set_readout
+from riemspd.estimators.neural.start import Start, groups_of, set_linear
 from riemspd.estimators.neural.training import Training
 
-SHARE = 0.2  # of the trials that the pilot holds out
+_PILOT_SHARE = 0.2  # of the trials that the pilot run holds out: one fold of five
+_MIN_TRIALS = 10  # for a pilot run, which then holds out the two that a standard error needs
+_MIN_HELD_OUT = 20  # fewer are too noisy to stop a model that is known to learn from few trials
+_MARGIN = 2.0  # standard errors by which training must beat the start, as in a test at about 5%
 
-_FEWEST = 10  # trials with which a pilot can be run
-_TELLING = 20  # held-out trials that can overrule a model known to learn from few
-_MARGIN = 2.0  # standard errors by which training must beat the start
 
-
-def split(
-    examples: Examples, validation: Any, generator: torch.Generator
-) -> tuple[Examples, Examples]:
+def split(examples: Examples, validation: Any) -> tuple[Examples, Examples]:
     """The training and the held-out examples, by a share, a splitter or skorch's train_split."""
     y = examples.y.numpy()
     folds = None if examples.folds is None else examples.folds[examples.rows]
     if isinstance(validation, Real):
         if not 0 < float(validation) < 1:
             raise ValueError(f"validation must be a share between 0 and 1, got {validation!r}.")
-        held = _held_out(examples.y, folds, float(validation), generator)
+        held = torch.from_numpy(validation_mask(y, groups_of(examples), float(validation)))
         return examples.only(~held), examples.only(held)
-    order = examples.rows.argsort()  # a splitter counts trials as X does
+    order = examples.rows.argsort()  # a splitter expects the trials in the order of X
     y = y[order]
     if hasattr(validation, "split"):
         grouped = "groups" in validation.get_metadata_routing().split.requests
@@ -61,53 +58,28 @@ def _indices(train_split: Any, y: np.ndarray) -> list[Any]:
     return [part.indices for part in parts]
 
 
-def _held_out(y: Tensor, folds: Tensor | None, share: float, generator: torch.Generator) -> Tensor:
-    """Whole groups if there are several; else a share of each class, or of each range of y."""
-    if folds is not None and len(labels := folds.unique()) > 1:
-        count = min(max(round(share * len(labels)), 1), len(labels) - 1)
-        held = torch.isin(folds, labels[torch.randperm(len(labels), generator=generator)[:count]])
-        if not y.is_floating_point() and len(y[~held].unique()) < len(y.unique()):
-            return _by_class(y, folds, count, generator)
-        return held
-    shuffled = torch.randperm(len(y), generator=generator)
-    order = shuffled[y.reshape(len(y), -1)[shuffled, 0].argsort(stable=True)]
-    count = min(max(round(share * len(y)), 1), len(y) - 1)
-    held = torch.zeros(len(y), dtype=torch.bool)
-    held[order[((torch.arange(count) + 0.5) * len(y) / count).long()]] = True
-    return held
-
-
-def _by_class(y: Tensor, folds: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Up to ``count`` groups that can be spared without losing a class; there may be none."""
-    held, labels = torch.zeros(len(y), dtype=torch.bool), folds.unique()
-    for label in labels[torch.randperm(len(labels), generator=generator)]:
-        more = held | (folds == label)
-        if count and len(y[~more].unique()) == len(y.unique()):
-            held, count = more, count - 1
-    return held
-
-
 def epochs_worth_training(
     start: Start, examples: Examples, training: Training
 ) -> tuple[int, History | None]:
-    """Train a copy of the start without some trials. The epochs that helped them, and its record.
+    """How many epochs to train for, and the history of the pilot run that decided it.
 
-    A gain that is within the noise of those trials counts as none, unless the model is known to
-    learn from few trials. Without enough of them there is no pilot, and so no record.
+    The pilot run trains a copy of the start while some trials are held out. A gain on them that is
+    within their noise counts as none, unless the model is known to learn from few trials. With too
+    few trials there is no pilot run, and the history is None.
     """
-    kept, held_out = split(examples, SHARE, training.randomness.generator)
-    trusted = start.network.module.learns_from_few
-    if trusted and len(held_out) < _TELLING:
+    kept, held_out = split(examples, _PILOT_SHARE)
+    learns_from_few = start.network.module.learns_from_few
+    if learns_from_few and len(held_out) < _MIN_HELD_OUT:
         return training.epochs(examples), None
-    if len(examples) < _FEWEST or len(held_out) < 2:
+    if len(examples) < _MIN_TRIALS or len(held_out) < 2:
         return 0, None
     network = as_network(copy.deepcopy(start.network.module))
-    set_readout(network, start.readout(kept.rows))
+    set_linear(network, start.linear_fit(kept.rows))
     net = training.run(network, kept, held_out)
     stopper = dict(net.callbacks_)["early_stopping"]
     if not stopper.best_epoch_:
         return 0, net.history
     gains = stopper.initial_losses_ - net.evaluate(held_out)
-    if not trusted and gains.mean() <= _MARGIN * gains.std() / math.sqrt(len(gains)):
+    if not learns_from_few and gains.mean() <= _MARGIN * gains.std() / math.sqrt(len(gains)):
         return 0, net.history
     return math.ceil(stopper.best_epoch_ / net.max_epochs * training.epochs(examples)), net.history

@@ -1,0 +1,62 @@
+"""A network's linear layer in closed form: a ridge regression, tuned by cross-validation."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from riemspd.estimators.calibration import ClassCoding, Coding, NumberCoding, correlate
+from riemspd.estimators.folds import Folds
+from riemspd.estimators.ridge import Ridge
+
+# Over the features' total variance. On the inner folds of the benchmark's tasks, a finer grid
+# gained nothing. Much weaker penalties would be lost in the rounding of float32.
+_PENALTIES = tuple(0.01 * 5**step for step in range(7))
+_NEGLIGIBLE = 1e-6  # the targets are of size 1, so smaller outputs are the rounding of float32
+
+
+class LinearFit(NamedTuple):
+    """A ridge regression, scaled so that its held-out outputs have unit variance."""
+
+    coefficients: Tensor  # (features, k), for the features minus their mean
+    mean: Tensor
+    coding: Coding
+    held_out: NDArray  # (trials, k), each from the fit that left the trial out
+    correlation: float  # of those outputs with the targets
+
+    def layer(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a linear layer that gives calibrated logits or predictions."""
+        matrix, offset = map(torch.from_numpy, self.coding.calibrate(self.held_out))
+        # The bias is computed from the rounded weight, so that it cancels the mean exactly.
+        weight = (self.coefficients @ matrix).T.to(self.mean)
+        return weight, offset - weight.double() @ self.mean.double()
+
+
+def fit_linear(
+    features: Tensor, y: NDArray, n_outputs: int, weights: NDArray, groups: list[NDArray]
+) -> LinearFit:
+    """The ridge regression whose held-out outputs correlate best with ``y``.
+
+    Args:
+        features: ``(trials, features)`` on the CPU.
+        y: integer classes ``(trials,)``, or continuous targets ``(trials, n_outputs)``.
+        n_outputs: the number of classes or targets.
+        weights: a positive weight for each trial.
+        groups: the indices of each group's trials, which are held out together.
+    """
+    weights, folds = weights / weights.mean(), Folds.make(y, groups)
+    coding = ClassCoding(y, weights, n_outputs) if y.ndim == 1 else NumberCoding(y, weights)
+    targets = coding.targets
+    ridge = Ridge(features, features.new_tensor(targets), features.new_tensor(weights), folds)
+    outputs = np.empty((len(y), len(_PENALTIES), targets.shape[1]))
+    for fold in folds.folds:
+        outputs[folds.mask(fold).numpy()] = ridge.outputs(fold, _PENALTIES).numpy()
+    outputs[abs(outputs) < _NEGLIGIBLE] = 0
+    _, correlations, sizes = correlate(outputs, targets, weights)
+    best = correlations.argmax()
+    # If each fold has a class to itself, the held-out outputs vanish and give no scale.
+    size = sizes[best] if np.isfinite(sizes[best]) else 1.0
+    coefficients = ridge.coefficients([_PENALTIES[best]])[0].double() / size
+    return LinearFit(coefficients, ridge.mean, coding, outputs[:, best] / size, correlations[best])
