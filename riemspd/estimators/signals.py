@@ -225,7 +225,7 @@ class FilterBank(_SignalTransformer):
         sfreq, window = self._sfreq(layout), self._window(x.shape[-1])
         bands = np.atleast_2d(np.asarray(self.bands)).tolist()
         if self.causal:
-            filtered = signal.CausalFilter(sfreq, bands)(x)
+            filtered = signal.CausalFilter(sfreq, bands, time_axis=-1)(x)
         else:
             filtered = signal.filter_bank(x, sfreq, bands)
         filtered = filtered[..., window].contiguous()

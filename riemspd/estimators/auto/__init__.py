@@ -2,6 +2,5 @@
 
 Trials become cosine coefficients (``passband``), then covariances of several kinds, recentred by
 domain (``features``), then the features of each view (``views``, ``focused``). Every view gets
-ridge regressions (``ridge``) on inner folds (``folds``), whose held-out outputs are combined
-(``stack``).
+ridge regressions on inner folds, whose held-out outputs are combined (``stack``).
 """

@@ -17,10 +17,10 @@ from riemspd.estimators.auto.features import (
     SharedFeatures,
     bands_of,
 )
-from riemspd.estimators.auto.folds import Folds, Held
-from riemspd.estimators.auto.ridge import PENALTIES, Ridge
-from riemspd.estimators.auto.stack import Stack, stack
+from riemspd.estimators.auto.stack import PENALTIES, Stack, stack
 from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View, Waveform
+from riemspd.estimators.folds import Folds, Held
+from riemspd.estimators.ridge import Ridge
 
 #: The names of the views that see the mean response, and of those that see single frequencies.
 PHASE_LOCKED = ("waveform", "evoked response", "evoked covariance")
@@ -103,13 +103,13 @@ def _cross_fit(
             used = weights * ~folds.mask(held).to(weights.device)
             mean = used @ targets / used.sum().clamp(min=1e-12)
             view = view(shared, used[:, None] * (targets - mean))
-        return view, Ridge(view.features(shared), view.basis(), targets, weights, folds)
+        return view, Ridge(view.features(shared), targets, weights, folds, view.basis())
 
     nothing, *others = folds.held_out()
     view, ridge = prepare(nothing)
     outputs = {}
     for held in others:
         own = ridge if view is candidate else prepare(held)[1]
-        outputs[held] = own.outputs(held).float().numpy(force=True)
-    coefficients = ridge.coefficients()
+        outputs[held] = own.outputs(held, PENALTIES).float().numpy(force=True)
+    coefficients = ridge.coefficients(PENALTIES)
     return Readout(view, coefficients, -ridge.mean @ coefficients), outputs
