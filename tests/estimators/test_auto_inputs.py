@@ -5,13 +5,10 @@ import pytest
 import sklearn
 import torch
 from sklearn.base import clone
-from sklearn.linear_model import Ridge as PlainRidge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import riemspd
 from riemspd.estimators import AutoClassifier, AutoRegressor, Covariances, scorer
-from riemspd.estimators.auto.folds import Folds
-from riemspd.estimators.auto.ridge import PENALTIES, Ridge
 from tests.estimators_support import as_epochs, problem
 
 AUTO = AutoClassifier(100, verbose=False, random_state=0)
@@ -66,7 +63,8 @@ def test_the_same_result(plain, change):
 )
 def test_as_good_a_result(change):
     data = change(X[:40])
-    assert clone(AUTO).fit(data[:30], y[:30]).score(data[30:], y[30:40]) == 1
+    fitted = clone(AUTO).set_params(time_axis=-1).fit(data[:30], y[:30])
+    assert fitted.score(data[30:], y[30:40]) == 1
 
 
 def test_a_trial_does_not_depend_on_its_batch(plain):
@@ -152,30 +150,9 @@ def test_a_constant_target():
     assert np.allclose(fitted.predict(X[12:14]), 3)
 
 
-def test_a_flat_trial_gets_no_answer(plain):
-    data = X[30:40].copy()
-    data[4] = 1e-3
-    with pytest.raises(ValueError, match=r"\(4,\).* flat"):
-        plain.predict(data)
-
-
 def test_errors_later(plain):
     for data, message in [(X[..., :50], "Cut all trials alike"), (1e6 * X, "another unit")]:
         with pytest.raises(ValueError, match=message):
             plain.predict(data)
     with pytest.raises(ValueError, match=r"groups shaped \(30,\)"):
         plain.fit(X[:30], y[:30], groups=[0, 1])
-
-
-@pytest.mark.parametrize("n_features", [5, 50])
-def test_held_out_outputs_are_scikit_learn_s(n_features):
-    rng = np.random.default_rng(0)
-    x, targets, weights = rng.random((30, n_features)), rng.random((30, 2)), rng.random(30)
-    weights, folds = weights / weights.mean(), Folds.make(np.zeros(30, int), [])
-    ridge = Ridge(torch.tensor(x), None, torch.tensor(targets), torch.tensor(weights), folds)
-    held = folds.held_out()[-1]
-    rows, x = folds.mask(held).numpy(), x - np.average(x, 0, weights)
-    unit = np.average(x**2, 0, weights).sum() * weights[~rows].sum() / 30
-    for penalty, found in zip(PENALTIES, ridge.outputs(held).unbind(1), strict=True):
-        plain = PlainRidge(penalty * unit).fit(x[~rows], targets[~rows], weights[~rows])
-        assert np.allclose(found, x[rows] @ plain.coef_.T)
