@@ -1,13 +1,35 @@
 """A tiny fitted example of every public estimator, and what to ask of it once it is loaded."""
 
+import json
+import zipfile
+
 import numpy as np
 from sklearn.pipeline import make_pipeline
 
+import riemspd
 from riemspd import SPD, estimators, models
 
 TRIALS = 24
 DOMAINS = np.repeat(["Ann", "Bob"], TRIALS // 2)
 QUICK = {"max_epochs": 1, "verbose": False, "random_state": 0}
+
+
+def reloaded(thing, path, **options):
+    riemspd.save(thing, path)
+    return riemspd.load(path, **options)
+
+
+def members(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def rewrite(path, change):
+    content = members(path)
+    content["riemspd.json"] = json.dumps(json.loads(content["riemspd.json"]) | change)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in content.items():
+            archive.writestr(name, data)
 
 
 def trials(seed=0):

@@ -1,6 +1,4 @@
-import json
 import os
-import zipfile
 from functools import partial
 
 import numpy as np
@@ -17,26 +15,12 @@ import riemspd
 from riemspd import SPD, estimators, models, nn, signal
 from tests.habits_support import EXAMPLES, MODELS, assert_same, each
 from tests.layers_support import two_classes
-from tests.storage_support import ESTIMATORS, answers, fitted, questions
+from tests.storage_support import ESTIMATORS, answers, fitted, questions, reloaded, rewrite
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "stored.riemspd"
-
-
-def reloaded(thing, path, **options):
-    riemspd.save(thing, path)
-    return riemspd.load(path, **options)
-
-
-def rewrite(path, change):
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    document = json.loads(members["riemspd.json"])
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in (members | {"riemspd.json": json.dumps(document | change)}).items():
-            archive.writestr(name, content)
 
 
 @each(EXAMPLES)

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+import skorch
 import torch
 
 import riemspd
 from tests.habits_support import MODELS, manifolds
 from tests.layers_support import assert_near
 from tests.storage_support import ESTIMATORS, answers
+from tests.stored import assemblies
 from tests.stored.regenerate import FOLDER, OPTIMIZERS, step
+from tests.stored.sessions import SESSIONS, replay
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -38,3 +41,20 @@ def test_a_saved_estimator_gives_its_answers(name):
     found = answers(stored["estimator"], *stored["questions"])
     for method, expected in stored["answers"].items():
         np.testing.assert_allclose(found[method], expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", SESSIONS)
+def test_a_saved_session_goes_on(name):
+    defaults = [skorch.utils.freeze_parameter, skorch.utils.to_numpy]
+    stored = riemspd.load(FOLDER / f"{name}.riemspd", trusted=defaults)
+    for found, expected in zip(replay(stored["estimator"], stored), stored["answers"], strict=True):
+        if expected is not None:
+            np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_what_users_assembled_gives_its_outputs():
+    stored = riemspd.load(FOLDER / "assemblies.riemspd", trusted=assemblies.TRUSTED)
+    for thing, x, expected in stored.values():
+        assert_near(torch.stack(assemblies.outputs(thing, x)), torch.stack(expected), 1e-4)
