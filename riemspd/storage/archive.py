@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import shutil
 import uuid
@@ -14,12 +15,13 @@ from typing import Any
 import numpy as np
 
 import riemspd
+from riemspd.storage.format_1 import Format1Reader
 from riemspd.storage.names import Names, UntrustedError
 from riemspd.storage.reading import Reader
 from riemspd.storage.writing import Writer
 
-#: Raise it whenever earlier releases would misread a file, and migrate in ``Reader``.
-VERSION = 1
+#: Raise it whenever earlier releases would misread a file, and give the old format a converter.
+VERSION = 2
 
 _DOCUMENT = "riemspd.json"
 _DAMAGE = (
@@ -51,7 +53,11 @@ def save(obj: Any, path: str | os.PathLike) -> None:
     if isinstance(obj, str | os.PathLike):
         raise TypeError("save takes the model or estimator first, and then the path.")
     writer = Writer()
-    document = {"version": VERSION, "release": riemspd.__version__, "object": writer.node(obj, "")}
+    try:
+        node = writer.node(obj, "")
+    except RecursionError:
+        raise TypeError("Nothing was saved: a list or dict in it contains itself.") from None
+    document = {"version": VERSION, "release": riemspd.__version__, "object": node}
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: create the folder {target.parent} first.")
@@ -60,8 +66,8 @@ def save(obj: Any, path: str | os.PathLike) -> None:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(_DOCUMENT, json.dumps(document), zipfile.ZIP_DEFLATED)
-                for number, array in enumerate(writer.arrays):
-                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                for name, array in writer.arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array(member, array, allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
@@ -86,7 +92,8 @@ def _check_loads(path: Path, trusted: Iterable[Any]) -> None:
 def load(path: str | os.PathLike, *, trusted: Iterable[Any] = ()) -> Any:
     """Read what :func:`save` wrote, in this release or an earlier one, onto the CPU.
 
-    Only riemspd's classes, torch's layers and scikit-learn's estimators are built.
+    Only riemspd's classes, torch's layers, scikit-learn's estimators and skorch's callbacks are
+    built. An estimator whose ``device`` this machine lacks gets ``device="cpu"``.
 
     Args:
         path: the file.
@@ -101,8 +108,7 @@ def load(path: str | os.PathLike, *, trusted: Iterable[Any] = ()) -> Any:
             with zipfile.ZipFile(file) as archive:
                 document = json.loads(archive.read(_DOCUMENT))
                 version, release = int(document["version"]), document["release"]
-                count = len(archive.namelist()) - 1 if version <= VERSION else 0
-                arrays = [_array(archive, number) for number in range(count)]
+                arrays = _arrays(archive) if version <= VERSION else {}
         except _DAMAGE as error:
             raise ValueError(
                 f"{path} is damaged, or was not written by riemspd.save ({error}). For a state "
@@ -114,14 +120,26 @@ def load(path: str | os.PathLike, *, trusted: Iterable[Any] = ()) -> Any:
             f"formats up to {VERSION}. Upgrade riemspd."
         )
     try:
-        return Reader(arrays, names).value(document["object"])
+        reader = Format1Reader if version == 1 else Reader
+        return reader(arrays, names).value(document["object"])
     except (UntrustedError, ImportError):
         raise
     except Exception as error:
         raise ValueError(f"{path}, from riemspd {release}, cannot be loaded: {error}") from error
 
 
-def _array(archive: zipfile.ZipFile, number: int) -> np.ndarray:
-    # Read whole, so that its checksum is compared before any of it is believed.
-    content = io.BytesIO(archive.read(f"{number}.npy"))
-    return np.lib.format.read_array(content, allow_pickle=False)
+def _arrays(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:
+    # Each is read whole, so that its checksum is compared before any of it is believed.
+    names = [name for name in archive.namelist() if name != _DOCUMENT]
+    return {name.removesuffix(".npy"): _array(archive.read(name)) for name in names}
+
+
+def _array(content: bytes) -> np.ndarray:
+    """NumPy sets aside the memory that a header declares, so compare that with the file first."""
+    file, npy = io.BytesIO(content), np.lib.format
+    short = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(file)
+    if math.prod(shape) * max(dtype.itemsize, 1) > len(content) - file.tell():
+        raise ValueError(f"an array declares the shape {shape}, but holds fewer entries")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)

@@ -5,12 +5,15 @@ import functools
 import importlib
 import inspect
 import pathlib
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
+
+from riemspd.storage.schemas import PARTS
 
 #: Plain data. No other class is called with arguments from a file, unless it is riemspd's.
 CONTAINERS = (
@@ -49,7 +52,13 @@ _FUNCTIONS = (
     "sklearn.feature_selection.",
     "sklearn.metrics.",
     "torch.nn.functional.",
+    "torch.nn.init.",
 )
+# The default arguments of skorch's callbacks. Their module also has functions that open files.
+_SKORCH = ("freeze_parameter", "noop", "to_numpy", "unfreeze_parameter")
+
+_PUBLIC = re.compile(r"riemspd(\.[a-z]+|\.estimators\.views)?:[A-Za-z]\w*")
+_PART_NAMES = {path: name for name, path in PARTS.items()}
 
 
 class UntrustedError(ValueError):
@@ -62,14 +71,26 @@ class UntrustedError(ValueError):
         )
 
 
+def is_ours(kind: Any) -> bool:
+    """Whether riemspd defines this class or function."""
+    return kind.__module__.startswith("riemspd.")
+
+
+def is_private(name: str) -> bool:
+    """Whether this is the name of something in riemspd that a later release may move."""
+    return name.startswith("riemspd.") and not _PUBLIC.fullmatch(name)
+
+
 def name_of(thing: Any) -> str | None:
-    """``module:name``; None for something that has no such name, as a lambda has not."""
+    """``module:name``, or its name in ``PARTS``. None if it has no name, as a lambda has not."""
     if isinstance(thing, np.ufunc):
         public = vars(np).get(thing.__name__) is thing
         return f"numpy:{thing.__name__}" if public else None
     module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
     if module is None or "<" in name or inspect.ismethod(thing):
         return None
+    if f"{module}:{name}" in _PART_NAMES:
+        return _PART_NAMES[f"{module}:{name}"]
     if module.startswith(("riemspd.", "sklearn.")):
         # The shortest path by which it is exported, since files move between releases.
         parts = module.split(".")
@@ -92,7 +113,7 @@ class Names:
         """The class or function of this name."""
         if name in self.known:
             return self.known[name]
-        module, _, attribute = name.partition(":")
+        module, _, attribute = PARTS.get(name, name).partition(":")
         # A script's classes are in __main__ when it runs, and in its module when it is imported.
         for thing in self.trusted:
             if getattr(thing, "__qualname__", None) == attribute and "__main__" in (
@@ -100,6 +121,8 @@ class Names:
                 thing.__module__,
             ):
                 return thing
+        if module == "skorch.utils" and attribute in _SKORCH:
+            return getattr(importlib.import_module(module), attribute)
         if module == "numpy" or f"{module}.".startswith(_CLASSES + _FUNCTIONS):
             thing = getattr(importlib.import_module(module), attribute, None)
             if thing is not None and _harmless(thing):

@@ -1,18 +1,33 @@
 """From the nodes of ``writing`` back to objects. Each kind of node has a method."""
 
-from collections.abc import Mapping, Sequence
+import datetime
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from geoopt import ManifoldParameter
+from geoopt import Manifold, ManifoldParameter
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from riemspd.storage.names import Names
+from riemspd.storage.names import Names, is_ours
+from riemspd.storage.schemas import SCHEMA
 
 Node = Any
 
+#: A datetime is also a date, so it comes first.
+TIMES: dict[str, Any] = {
+    "datetime": datetime.datetime,
+    "date": datetime.date,
+    "time": datetime.time,
+}
+
 _IMMUTABLE_TYPE = 1 << 8  # the flag that CPython gives classes not written in Python
+
+
+def follows_torch(kind: type) -> bool:
+    """Whether the state of this class is torch's to lay out, as a layer's or an optimiser's is."""
+    return issubclass(kind, nn.Module | torch.optim.Optimizer) and not issubclass(kind, Manifold)
 
 
 def built(kind: type, arguments: Mapping[str, Any]) -> Any:
@@ -24,7 +39,7 @@ def built(kind: type, arguments: Mapping[str, Any]) -> Any:
 class Reader:
     """Builds the objects of one file."""
 
-    def __init__(self, arrays: Sequence[np.ndarray], names: Names) -> None:
+    def __init__(self, arrays: Mapping[str, np.ndarray], names: Names) -> None:
         self.arrays, self.names = arrays, names
         self._made: dict[int, Any] = {}
 
@@ -45,8 +60,23 @@ class Reader:
     def _dict(self, pairs: Node) -> dict[Any, Any]:
         return dict(self.value(pairs))
 
+    def _by_name(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
+        return {name: self.value(node) for name, node in nodes.items()}
+
     def _read_same(self, node: Node) -> Any:
         return self._made[node["number"]]
+
+    def _read_layer(self, node: Node) -> nn.Module:
+        return self.value(node["of"]).get_submodule(node["path"])
+
+    def _read_bytes(self, node: Node) -> bytes:
+        return bytes.fromhex(node["hex"])
+
+    def _read_time(self, node: Node) -> Any:
+        return TIMES[node["type"]].fromisoformat(node["text"])
+
+    def _read_duration(self, node: Node) -> datetime.timedelta:
+        return datetime.timedelta(**node["parts"])
 
     def _read_tuple(self, node: Node) -> tuple[Any, ...]:
         return tuple(self.value(node["items"]))
@@ -66,7 +96,7 @@ class Reader:
         return dtype
 
     def _read_array(self, node: Node) -> np.ndarray:
-        return self.arrays[node["array"]]
+        return self.arrays[str(node["array"])]
 
     def _read_scalar(self, node: Node) -> Any:
         return self._read_array(node)[()]
@@ -93,30 +123,39 @@ class Reader:
         return ManifoldParameter(tensor, manifold, trainable)
 
     def _construct(self, node: Node) -> Any:
-        kind = self.names.find(node["name"])
-        public = isinstance(kind, type) and (issubclass(kind, nn.Module) or hasattr(kind, "fit"))
-        if not (public and kind.__module__.startswith("riemspd.")):
-            raise ValueError(f"{node['name']} is not a layer, manifold or estimator of riemspd.")
-        return self._keep(node, built(kind, self._dict(node["arguments"])))
+        if node["schema"] > SCHEMA:
+            raise ValueError(
+                f"its {node['type']} has schema {node['schema']}, and this release reads schemas "
+                f"up to {SCHEMA}. Upgrade riemspd."
+            )
+        kind = self.names.find(node["type"])
+        if not (isinstance(kind, type) and is_ours(kind)):
+            raise ValueError(f"{node['type']} is not a class of riemspd.")
+        return self._keep(node, built(kind, self._by_name(node["arguments"])))
 
-    def _read_constructed(self, node: Node) -> Any:
+    def _read_object(self, node: Node) -> Any:
         value = self._construct(node)
-        vars(value).update(self._dict(node["learned"]))
-        return value
+        if state := self._by_name(node.get("state", {})):
+            vars(value).update(state)
+        return self._finish(value)
 
     def _read_module(self, node: Node) -> nn.Module:
         module = self._construct(node)
-        for path, layer in self._dict(node["layers"]).items():
-            parent, _, name = path.rpartition(".")
-            module.get_submodule(parent).add_module(name, layer)
-        vars(module).update(self._dict(node.get("notes", [])))
-        state = self._dict(node["state"])
+        for path in node["removed"]:
+            delattr(*_owner(module, path))
+        for path, member in self._by_name(node["members"]).items():
+            _set_member(*_owner(module, path), member)
+        for path, value in self._by_name(node["attributes"]).items():
+            owner, name = _owner(module, path)
+            vars(owner)[name] = value
+        state = self._by_name(node["state"])
         frozen = [value for value in state.values() if not value.requires_grad]
         module.load_state_dict(state, assign=True)
         for value in frozen:
             value.requires_grad_(False)
         for name, layer in module.named_modules():
             layer.training = node["training"] != (name in node["otherwise"])
+            _reserve_hook_ids(layer)
         return module
 
     def _read_reduced(self, node: Node) -> Any:
@@ -134,7 +173,51 @@ class Reader:
             value.append(item)
         for key, item in self.value(node["pairs"]):
             value[key] = item
+        return self._finish(value)
+
+    def _finish(self, value: Any) -> Any:
+        """Suit an object, whose state is now whole, to this process and this machine."""
+        if isinstance(value, nn.Module):
+            _reserve_hook_ids(value)
+        elif is_estimator(value) and not _is_present(vars(value).get("device")):
+            value.device = "cpu"
         return value
+
+
+def is_estimator(value: Any) -> bool:
+    """Whether it is an estimator of riemspd, or of a user's subclass of one."""
+    return hasattr(type(value), "get_params") and any(map(is_ours, type(value).__mro__))
+
+
+def _is_present(device: Any) -> bool:
+    """False for an accelerator that this machine lacks."""
+    try:
+        device = torch.device(device)
+        driver = torch.get_device_module(device)
+    except (RuntimeError, TypeError):
+        # A bare number means an accelerator. Anything else is None, or for the estimator to judge.
+        return not isinstance(device, int)
+    return device.type == "cpu" or (device.index or 0) < driver.device_count()
+
+
+def _owner(module: nn.Module, path: str) -> tuple[nn.Module, str]:
+    parent, _, name = path.rpartition(".")
+    return module.get_submodule(parent), name
+
+
+def _set_member(owner: nn.Module, name: str, member: Any) -> None:
+    if isinstance(member, Tensor) and not isinstance(member, nn.Parameter):
+        owner.register_buffer(name, member)
+    else:
+        setattr(owner, name, member)
+
+
+def _reserve_hook_ids(module: nn.Module) -> None:
+    """Hooks are numbered anew in each process, so a later one could replace one that was loaded."""
+    for name, hooks in vars(module).items():
+        if name.startswith("_") and name.endswith("_hooks") and isinstance(hooks, dict):
+            taken = [number + 1 for number in hooks if isinstance(number, int)]
+            RemovableHandle.next_id = max([RemovableHandle.next_id, *taken])
 
 
 def _set_state(value: Any, state: Any) -> None:

@@ -5,57 +5,68 @@ takes its other fields. Any node that may be shared has an ``id``.
 """
 
 import copyreg
+import dataclasses
+import datetime
 import inspect
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any
 
+import geoopt
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from riemspd import _torch
 from riemspd.nn.module import ManifoldModule
-from riemspd.storage.names import name_of
-from riemspd.storage.reading import built
+from riemspd.storage.changes import ModuleChanges, changed_attributes
+from riemspd.storage.names import is_ours, is_private, name_of
+from riemspd.storage.reading import TIMES, Node, built, follows_torch
+from riemspd.storage.schemas import SCHEMA
 
-Node = Any
+_Time = datetime.date | datetime.time | datetime.timedelta
 
 _SCALARS = (bool, int, float, str)
-
-
-def _ours(value: Any) -> bool:
-    return type(value).__module__.startswith("riemspd.")
+_LONGEST_NAME = 200  # characters of an array's path; file systems allow about 255
+_PLAIN_DATA = (
+    "Functions and classes must be defined at the top of a module, and everything else must be "
+    "plain data."
+)
 
 
 class Writer:
     """Turns objects into nodes, and collects their arrays and the things that they name."""
 
     def __init__(self) -> None:
-        self.arrays: list[np.ndarray] = []
+        self.arrays: dict[str, np.ndarray] = {}
         self.named: list[Any] = []
-        self._seen: dict[int, tuple[int, Any]] = {}  # holding each object keeps its id its own
+        self._seen: dict[int, tuple[Node, Any]] = {}  # holding each object keeps its id its own
 
     def node(self, value: Any, where: str) -> Node:
-        """The node of ``value``. ``where`` is the way to it, for an error."""
+        """The node of ``value``. ``where`` is the way to it, which names its arrays."""
         if value is None or type(value) in _SCALARS:
             return value
         if type(value) is list:
-            return [self.node(item, f"{where}[{index}]") for index, item in enumerate(value)]
+            return [self.node(item, f"{where}.{index}") for index, item in enumerate(value)]
         if type(value) is tuple:
             return {"kind": "tuple", "items": self.node(list(value), where)}
         if type(value) is dict:
             return {"kind": "dict", "items": self._pairs(value.items(), where)}
         if isinstance(value, np.generic):
-            return {"kind": "scalar", "array": self._array(np.asarray(value))}
+            return {"kind": "scalar", "array": self._array(np.asarray(value), where)}
+        if type(value) is bytes:
+            return {"kind": "bytes", "hex": value.hex()}
+        if isinstance(value, _Time) and (node := _time(value)):
+            return node
         if isinstance(value, torch.dtype | np.dtype):
             return {"kind": "dtype", "name": str(value)}
         if isinstance(value, type | np.ufunc) or inspect.isroutine(value):
             return {"kind": "named", "name": self._name(value, where)}
         value = _torch.without_compilation(value)
         if id(value) in self._seen:
-            return {"kind": "same", "number": self._seen[id(value)][0]}
+            return self._seen[id(value)][0]
         number = len(self._seen)
-        self._seen[id(value)] = number, value
+        self._seen[id(value)] = {"kind": "same", "number": number}, value
         return {"id": number, **self._fields(value, where)}
 
     def _fields(self, value: Any, where: str) -> dict[str, Node]:
@@ -68,18 +79,13 @@ class Writer:
             items = self.node(list(value.flat), where)
             return {"kind": "objects", "items": items, "shape": value.shape}
         if isinstance(value, np.ndarray):
-            return {"kind": "array", "array": self._array(np.asarray(value))}
+            return {"kind": "array", "array": self._array(np.asarray(value), where)}
         if isinstance(value, np.random.RandomState):
             return {"kind": "random", "state": self.node(value.get_state(), where)}
-        if _ours(value) and isinstance(value, nn.Module) and hasattr(value, "expmap"):
-            given = {"metric": value.metric} if _takes(value, "metric") else {}
-            return self._constructed(value, given, {}, where)
-        if _ours(value) and isinstance(value, ManifoldModule) and value.arguments:
+        if is_ours(type(value)) and isinstance(value, ManifoldModule):
             return self._module(value, where)
-        if _ours(value) and hasattr(value, "get_params"):
-            given = value.get_params(deep=False)
-            learned = {key: item for key, item in vars(value).items() if key not in given}
-            return self._constructed(value, given, learned, where)
+        if is_ours(type(value)) and not follows_torch(type(value)):
+            return self._object(value, where)
         return self._reduced(value, where)
 
     def _tensor(self, value: Tensor, where: str) -> dict[str, Node]:
@@ -89,43 +95,54 @@ class Writer:
         plain = plain.float() if plain.dtype == torch.bfloat16 else plain  # which NumPy lacks
         return {
             "kind": "tensor",
-            "array": self._array(plain.numpy(force=True)),
+            "array": self._array(plain.numpy(force=True), where),
             "dtype": self.node(value.dtype, where),
             "trainable": value.requires_grad if isinstance(value, nn.Parameter) else None,
             "manifold": self.node(getattr(value, "manifold", None), where),
         }
 
-    def _constructed(
-        self, value: Any, arguments: Mapping[str, Any], learned: Mapping[str, Any], where: str
-    ) -> dict[str, Node]:
-        """By its public arguments, so that those of a later release get their defaults."""
+    def _recipe(self, value: Any, arguments: Mapping[str, Any], where: str) -> dict[str, Node]:
+        """What one of riemspd's objects is built from. Later arguments will get their defaults."""
         return {
-            "kind": "constructed",
-            "name": self._name(type(value), where),
-            "arguments": self._pairs(arguments.items(), where),
-            "learned": self._pairs(learned.items(), where),
+            "type": self._name(type(value), where),
+            "schema": SCHEMA,
+            "arguments": self._by_name(arguments, where),
         }
 
+    def _object(self, value: Any, where: str) -> dict[str, Node]:
+        """By its arguments, and the attributes that it has gained since, such as fitted ones."""
+        arguments = _arguments(value)
+        node = {"kind": "object", **self._recipe(value, arguments, where)}
+        if dataclasses.is_dataclass(value) or isinstance(value, tuple):  # its fields are all of it
+            return node
+        state = dict(changed_attributes(value, built(type(value), arguments)))
+        return node | {"state": self._by_name(state, where)}
+
     def _module(self, module: ManifoldModule, where: str) -> dict[str, Node]:
-        """By its arguments and state dict, with any layer that has since been changed."""
+        """By its arguments and state dict, and whatever else was changed after it was built."""
         arguments = module.arguments
-        if _takes(module, "dtype") and module.recorded_dtype != torch.float32:
+        takes_dtype = "dtype" in inspect.signature(type(module)).parameters
+        if takes_dtype and module.recorded_dtype != torch.float32:
             arguments = arguments | {"dtype": module.recorded_dtype}
-        fresh = built(type(module), arguments)
-        changed = _changed_layers(module, fresh)
+        recipe = self._recipe(module, arguments, where)
+        changes = ModuleChanges().compare(module, built(type(module), arguments))
+        for path, layer in changes.rebuilt.items():
+            if not isinstance(layer, geoopt.Manifold):  # equal manifolds are interchangeable
+                reference = {"kind": "layer", "of": self.node(module, where), "path": path}
+                self._seen.setdefault(id(layer), (reference, layer))
         return {
             "kind": "module",
-            "name": self._name(type(module), where),
-            "arguments": self._pairs(arguments.items(), where),
-            "layers": self._pairs(changed, where),
-            "notes": self._pairs(_notes(module, fresh), where),
-            "state": self._pairs(module.state_dict(keep_vars=True).items(), where),
+            **recipe,
+            "removed": changes.removed,
+            "members": self._by_name(changes.members, where),
+            "attributes": self._by_name(changes.attributes, where),
+            "state": self._by_name(module.state_dict(keep_vars=True), where),
             "training": module.training,
             "otherwise": [k for k, m in module.named_modules() if m.training != module.training],
         }
 
     def _reduced(self, value: Any, where: str) -> dict[str, Node]:
-        """By the parts into which Python's copy protocol takes it."""
+        """Another library's or a user's object, by the parts that Python's copy protocol gives."""
         try:
             parts: list[Any] = [*value.__reduce_ex__(2), None, None, None]
         except Exception as error:
@@ -145,46 +162,50 @@ class Writer:
     def _pairs(self, pairs: Any, where: str) -> list[Node]:
         return [[self.node(key, where), self.node(item, f"{where}.{key}")] for key, item in pairs]
 
-    def _array(self, array: np.ndarray) -> int:
-        self.arrays.append(array)
-        return len(self.arrays) - 1
+    def _by_name(self, values: Mapping[str, Any], where: str) -> dict[str, Node]:
+        return {name: self.node(value, f"{where}.{name}") for name, value in values.items()}
+
+    def _array(self, array: np.ndarray, where: str) -> str:
+        """The array's name in the archive: the way to it, in characters that suit any system."""
+        stem = re.sub(r"[^\w.-]+", "_", where, flags=re.ASCII)[-_LONGEST_NAME:].strip(".")
+        name = stem = stem or "array"
+        if name in self.arrays:
+            name = f"{stem}~{len(self.arrays)}"
+        self.arrays[name] = array
+        return name
 
     def _name(self, thing: Any, where: str) -> str:
         if (name := name_of(thing)) is None:
             raise _refusal(where, f"{getattr(thing, '__qualname__', thing)}, which has no name")
+        if is_private(name):
+            raise _refusal(
+                where,
+                f"{thing.__qualname__}, a private part of riemspd",
+                "Save the model or estimator that it belongs to.",
+            )
         self.named.append(thing)
         return name
 
 
-def _takes(value: Any, argument: str) -> bool:
-    return argument in inspect.signature(type(value).__init__).parameters
+def _arguments(value: Any) -> dict[str, Any]:
+    if hasattr(value, "get_params"):
+        return value.get_params(deep=False)
+    names = inspect.signature(type(value)).parameters
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
-def _changed_layers(module: nn.Module, fresh: nn.Module) -> Iterator[tuple[str, Any]]:
-    for name, layer in module._modules.items():
-        other = fresh._modules.get(name)
-        if layer is None or other is None:
-            if layer is not other:
-                yield name, layer
-        elif _outline(layer) != _outline(other):
-            yield name, layer
-        else:
-            yield from ((f"{name}.{key}", part) for key, part in _changed_layers(layer, other))
+def _time(value: _Time) -> Node:
+    """None if Python's own types would lose something, such as the nanoseconds of pandas."""
+    if isinstance(value, datetime.timedelta):
+        parts = {name: getattr(value, name) for name in ("days", "seconds", "microseconds")}
+        exact = datetime.timedelta(**parts) == value
+        return {"kind": "duration", "parts": parts} if exact else None
+    name = next(name for name, kind in TIMES.items() if isinstance(value, kind))
+    exact = TIMES[name].fromisoformat(text := value.isoformat()) == value
+    return {"kind": "time", "type": name, "text": text} if exact else None
 
 
-def _notes(module: nn.Module, fresh: nn.Module) -> Iterator[tuple[str, Any]]:
-    """The plain attributes that the module was given after it was built."""
-    for name, value in vars(module).items():
-        if type(value) in _SCALARS and not (name.startswith("_") or hasattr(fresh, name)):
-            yield name, value
-
-
-def _outline(layer: nn.Module) -> tuple[Any, ...]:
-    return type(layer), layer.extra_repr(), list(layer._modules)
-
-
-def _refusal(where: str, what: str) -> TypeError:
+def _refusal(where: str, what: str, remedy: str = _PLAIN_DATA) -> TypeError:
     return TypeError(
-        f"Nothing was saved: {where.lstrip('.') or 'the object'} holds {what}. Functions and "
-        "classes must be defined at the top of a module, and everything else must be plain data."
+        f"Nothing was saved: {where.lstrip('.') or 'the object'} holds {what}. {remedy}"
     )
