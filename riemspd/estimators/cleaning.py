@@ -158,7 +158,7 @@ def filled(
         if not missing[rows].any():
             return x
         result = in_double(x).clone()
-        _fill(result, missing[rows], owners[rows], covariances, screen.watched, trials)
+        _fill(result, missing[rows], owners[rows], covariances, screen, trials)
         return result.to(x.dtype).to(x.device)
 
     return trials.then(fill)
@@ -169,11 +169,11 @@ def _fill(
     missing: NDArray,
     owners: NDArray,
     covariances: list[Tensor],
-    watched: NDArray,
+    screen: Screen,
     trials: Trials,
 ) -> None:
     """Fill x in place, band by band, and together where trials lack the same channels."""
-    for band in np.ndindex(watched.shape[:-1]):
+    for band in np.ndindex(screen.watched.shape[:-1]):
         lacking, part = missing[:, *band], x[:, *band]
         wanted = lacking.any(1)
         if trials.matrices:
@@ -183,8 +183,8 @@ def _fill(
         for place, (owner, *pattern) in enumerate(kinds):
             alike, lost = torch.from_numpy(rows[places == place]), np.array(pattern, bool)
             dead = torch.from_numpy(np.flatnonzero(lost))
-            observed = torch.from_numpy(np.flatnonzero(watched[band] & ~lost))
-            given = part[alike], covariances[owner][band], dead, observed
+            observed = torch.from_numpy(np.flatnonzero(screen.watched[band] & ~lost))
+            given = part[alike], covariances[owner][band], dead, observed, screen.limits.ridge
             part[alike] = (
                 fill_matrices(*given) if trials.matrices else fill_signals(*given, trials.spectral)
             )

@@ -16,8 +16,6 @@ from torch import Tensor
 from riemspd import linalg
 from riemspd.signal.series import center
 
-_RIDGE = 1e-5  # of each variance: lets S be singular, as after an average reference
-
 
 class _Regression(NamedTuple):
     whitener: Tensor  # of the observed channels
@@ -25,8 +23,8 @@ class _Regression(NamedTuple):
     residual: Tensor  # the covariance of what these leave
 
 
-def _regression(covariance: Tensor, missing: Tensor, observed: Tensor) -> _Regression:
-    s = covariance + torch.diag(_RIDGE * linalg.diagonal(covariance))
+def _regression(covariance: Tensor, missing: Tensor, observed: Tensor, ridge: float) -> _Regression:
+    s = covariance + torch.diag(ridge * linalg.diagonal(covariance))
     whitener = s[observed][:, observed]
     if len(observed):
         whitener = linalg.inverse_cholesky(whitener)
@@ -36,22 +34,24 @@ def _regression(covariance: Tensor, missing: Tensor, observed: Tensor) -> _Regre
     )
 
 
-def _power(white: Tensor) -> Tensor:
+def _power(white: Tensor, ridge: float) -> Tensor:
     """How large whitened covariances are in a typical direction, ``(trials, 1, 1)``."""
     if not white.shape[-1]:
         return torch.ones(len(white), 1, 1, dtype=torch.float64, device=white.device)
     values = linalg.eigvalsh(linalg.sym(white))
     median, mean = values.median(-1).values, values.mean(-1)
     # With fewer samples than channels, most directions hold nothing.
-    return median.where(median > _RIDGE * mean, mean)[:, None, None]
+    return median.where(median > ridge * mean, mean)[:, None, None]
 
 
-def fill_matrices(x: Tensor, covariance: Tensor, missing: Tensor, observed: Tensor) -> Tensor:
+def fill_matrices(
+    x: Tensor, covariance: Tensor, missing: Tensor, observed: Tensor, ridge: float
+) -> Tensor:
     """Covariances ``(trials, C, C)`` with new rows and columns at the indices ``missing``."""
-    whitener, loadings, residual = _regression(covariance.to(x.dtype), missing, observed)
+    whitener, loadings, residual = _regression(covariance.to(x.dtype), missing, observed, ridge)
     seen, weights = x[:, observed][:, :, observed], loadings @ whitener
     across, filled = weights @ seen, x.clone()
-    within = across @ weights.mH + _power(whitener @ seen @ whitener.mH) * residual
+    within = across @ weights.mH + _power(whitener @ seen @ whitener.mH, ridge) * residual
     filled[:, missing[:, None], observed] = across
     filled[:, observed[:, None], missing] = across.mH
     filled[:, missing[:, None], missing] = linalg.sym(within)
@@ -59,14 +59,14 @@ def fill_matrices(x: Tensor, covariance: Tensor, missing: Tensor, observed: Tens
 
 
 def fill_signals(
-    x: Tensor, covariance: Tensor, missing: Tensor, observed: Tensor, spectral: bool
+    x: Tensor, covariance: Tensor, missing: Tensor, observed: Tensor, ridge: float, spectral: bool
 ) -> Tensor:
     """Signals ``(trials, C, T)``, or if ``spectral`` their cosine coefficients, with new rows.
 
     The residual is a whitened channel of the same trial, with the signs of its cosine coefficients
     scrambled. So it has a likely spectrum, and the result depends on no other trial.
     """
-    whitener, loadings, residual = _regression(covariance, missing, observed)
+    whitener, loadings, residual = _regression(covariance, missing, observed, ridge)
     white, n_samples = whitener @ center(x[:, observed]), x.shape[-1]
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (n_samples, len(missing))).T
     if len(observed):
@@ -78,7 +78,8 @@ def fill_signals(
         source * signs if spectral else idct(dct(source, norm="ortho") * signs, norm="ortho")
     )
     noise = torch.nn.functional.normalize(center(torch.from_numpy(scrambled)), dim=-1, eps=1e-300)
-    size = _power(linalg.gram(white) / n_samples if len(observed) else white[..., :0]) * n_samples
+    seen = linalg.gram(white) / n_samples if len(observed) else white[..., :0]
+    size = _power(seen, ridge) * n_samples
     filled = x.clone()
     filled[:, missing] = loadings @ white + size.sqrt() * (linalg.cholesky(residual) @ noise)
     return filled

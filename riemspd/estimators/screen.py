@@ -37,6 +37,8 @@ class Limits(NamedTuple):
         always_dead: a channel this far below its usual size is dead, whatever the range.
         rounding: what lies this far below the usual size is rounding noise.
         nearly_all: the share of a call's trials that rules out artefacts.
+        ridge: the share of each variance that is added for filling in, since ``covariance`` may be
+            singular, as after an average reference.
     """
 
     level: float = 4.0
@@ -46,6 +48,7 @@ class Limits(NamedTuple):
     always_dead: float = 1e4
     rounding: float = 1e10
     nearly_all: float = 0.9
+    ridge: float = 1e-5
 
 
 class Findings(NamedTuple):

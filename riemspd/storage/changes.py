@@ -16,7 +16,12 @@ _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))  # the hooks are among them
 
 
 def changed_attributes(value: Any, fresh: Any) -> Iterator[tuple[str, Any]]:
-    """The attributes that ``fresh`` lacks or has with another value."""
+    """The attributes that ``fresh`` lacks or has with another value.
+
+    Those that a class lists as ``tuned_constants`` always count, since a later release may differ.
+    """
+    for name in getattr(value, "tuned_constants", ()):
+        yield name, getattr(value, name)
     for name, item in vars(value).items():
         if isinstance(value, nn.Module) and _looks_after(fresh, name):
             continue

@@ -26,7 +26,7 @@ from riemspd.estimators.auto.views import ChannelPowers, Gaussian, Tangent, View
 PHASE_LOCKED = ("waveform", "evoked response", "evoked covariance")
 SPECTRAL = ("spectrum", "spectral lines", "sources of spectral lines")
 
-#: A view, or how to fit one to the shared and the contrasts of the targets.
+#: A view, or how to fit one to the shared features and the contrasts of the targets.
 _Candidate = View | Callable[[SharedFeatures, Tensor], View]
 
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor
 
 from riemspd.estimators.auto.decoder import candidates, fit_views
-from riemspd.estimators.auto.features import Recipe, SharedFeatures, choose_recipes
+from riemspd.estimators.auto.features import Recipe, Regularization, SharedFeatures, choose_recipes
 from riemspd.estimators.auto.folds import Folds
 from riemspd.estimators.auto.passband import Passband
 from riemspd.estimators.auto.problems import Classification, Problem, Regression
@@ -44,6 +44,7 @@ class _Auto(DomainEstimator):
     screen_: Screen  # of the channels within the band
     channel_statistics_: DomainStatistics | None  # the same for each domain, if there are any
     recipes_: dict[str, Recipe]
+    regularization_: Regularization
     whitenings_: dict[str, Whitening]
 
     def __init__(
@@ -112,7 +113,8 @@ class _Auto(DomainEstimator):
             DomainStatistics.fit(Arithmetic(), channels.covariances, named) if named else None
         )
         x = passband.components(channels)
-        shared = SharedFeatures(x, _or_all(named, len(x)), choose_recipes(x, passband.start), {})
+        recipes = choose_recipes(x, passband.start)
+        shared = SharedFeatures(x, _or_all(named, len(x)), recipes, Regularization(), {})
         seed = int(check_random_state(self.random_state).randint(2**31))
         views = candidates(shared, _namer(passband, layout), torch.Generator().manual_seed(seed))
         targets, weights = x.new_tensor(problem.targets), x.new_tensor(problem.weights)
@@ -130,7 +132,7 @@ class _Auto(DomainEstimator):
             shared.whitenings,
         )
         self.screen_, self.channel_statistics_ = screen, statistics
-        self.readouts_, self.link_ = readouts, link
+        self.readouts_, self.link_, self.regularization_ = readouts, link, shared.regularization
         self.patterns_ = patterns.double() @ passband.spatial.cpu().double().pinverse().T
         self.report_ = Report(problem.metric, *estimate, problem.chance, folds.by_groups, scores)
         self._note(problem)
@@ -196,7 +198,9 @@ class _Auto(DomainEstimator):
     ) -> tuple[NDArray, SharedFeatures]:
         """The stack's outputs, and the features with the domains' means that they needed."""
         x = self.passband_.components(channels)
-        shared = SharedFeatures(x, groups, self.recipes_, self.whitenings_, adapting, memory)
+        shared = SharedFeatures(
+            x, groups, self.recipes_, self.regularization_, self.whitenings_, adapting, memory
+        )
         nothing = x.new_zeros(len(x), len(self.link_.matrix))  # no view may have any weight
         outputs = sum((readout(shared) for readout in self.readouts_), nothing)
         return outputs.numpy(force=True), shared

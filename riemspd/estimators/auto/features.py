@@ -22,11 +22,58 @@ from riemspd.stats.spaces import Frechet
 WHOLE, STEADY, SPECTRUM = "whole", "steady", "spectrum"
 TAPERS = ("early", "middle", "late")
 
-_SHRINKAGE = 2e-3
-_DELAY_SHRINKAGE = 2e-2  # delayed copies of a band are nearly collinear
 _MEAN_STEPS = 2  # a reference point need not be the exact mean
 _MIN_WIDTH = 8  # coefficients in a band
-_TINY = 1e-30
+_TINY = 1e-30  # only keeps a flat trial from giving 0 / 0
+
+
+class Regularization(NamedTuple):
+    """The constants that keep the features of short trials steady. An estimator stores its own.
+
+    Attributes:
+        shrinkage: the share of each variance that is added to it, so that covariances are definite.
+        delay_shrinkage: the same for delayed copies of a band, which are nearly collinear.
+        median_share: how much of the median channel's variance counts in each channel's there.
+        rounding: so many times the precision of the trace is added too, to outweigh rounding.
+        spectrum_floor: added to the power of each frequency, where a whitened channel gives 1, so
+            that a chance zero does not dominate the logarithms.
+        envelope_width: the odd number of samples over which the envelope is averaged.
+        envelope_floor: added to the envelope over its mean, so that silence is not amplified.
+    """
+
+    shrinkage: float = 2e-3
+    delay_shrinkage: float = 2e-2
+    median_share: float = 0.1
+    rounding: float = 5e3
+    spectrum_floor: float = 0.5
+    envelope_width: int = 3
+    envelope_floor: float = 1e-6
+
+    def covariance(self, x: Tensor, delayed: bool = False) -> Tensor:
+        """XXᵀ / T, shrunk towards its own diagonal so that no channel's gain matters.
+
+        A channel that is flat in a trial gets the variance of the median one.
+        """
+        covariance = linalg.gram(x) / x.shape[-1]
+        variances = linalg.diagonal(covariance)
+        usual = scale.trial_amplitudes(variances).square().nan_to_num(1)[:, None]
+        rounding = self.rounding * torch.finfo(x.dtype).eps * variances.sum(-1, keepdim=True)
+        shrinkage = self.delay_shrinkage if delayed else self.shrinkage
+        added = shrinkage * (variances + self.median_share * usual)
+        variances += torch.where(variances > 0, added, usual)
+        variances += rounding
+        return covariance
+
+    def power_spectrum(self, white: Tensor) -> Tensor:
+        """The power ``(trials, frequencies)`` summed over whitened channels, and kept off zero."""
+        return torch.view_as_real(fourier(white)).square().sum((1, 3)) + self.spectrum_floor
+
+    def without_envelope(self, x: Tensor) -> Tensor:
+        """Divide each sample by its Mahalanobis length, as in one step of Tyler's estimator."""
+        white, width = linalg.inverse_cholesky(self.covariance(x)) @ x, self.envelope_width
+        energy = white.square().mean(1, keepdim=True)
+        energy = avg_pool1d(energy, width, 1, width // 2, count_include_pad=False)
+        return x * (energy / (energy.mean(-1, keepdim=True) + _TINY) + self.envelope_floor).rsqrt()
 
 
 class Recipe(NamedTuple):
@@ -73,20 +120,6 @@ def _bands(start: int, stop: int, width: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise([*edges, stop]))
 
 
-def definite_covariance(x: Tensor, shrinkage: float = _SHRINKAGE) -> Tensor:
-    """XXᵀ / T, shrunk towards its own diagonal so that no channel's gain matters.
-
-    A channel that is flat in a trial gets the variance of the median one.
-    """
-    covariance = linalg.gram(x) / x.shape[-1]
-    variances = linalg.diagonal(covariance)
-    usual = scale.trial_amplitudes(variances).square().nan_to_num(1)[:, None]
-    rounding = 5e3 * torch.finfo(x.dtype).eps * variances.sum(-1, keepdim=True)
-    variances += torch.where(variances > 0, shrinkage * (variances + usual / 10), usual)
-    variances += rounding
-    return covariance
-
-
 def unit_power(x: Tensor) -> Tensor:
     """Each trial over its root mean square, so that loud ones count no more than others."""
     return x * (x.square().mean((-2, -1), keepdim=True) + _TINY).rsqrt()
@@ -103,11 +136,6 @@ def fourier(coefficients: Tensor) -> Tensor:
     return torch.fft.rfft(x, 2 * x.shape[-1])[..., : coefficients.shape[-1]] / x.shape[-1] ** 0.5
 
 
-def power_spectrum(white: Tensor) -> Tensor:
-    """The power ``(trials, frequencies)`` summed over whitened channels, and kept off zero."""
-    return torch.view_as_real(fourier(white)).square().sum((1, 3)) + 0.5
-
-
 class SharedFeatures:
     """Some trials, and whatever the views ask of them, computed once.
 
@@ -115,6 +143,7 @@ class SharedFeatures:
         coefficients: the trials, as :class:`Passband` gives them.
         groups: their domains.
         recipes: by name.
+        regularization: the constants of all recipes and views.
         stored: the domains' means of each recipe's matrices. Empty in ``fit``.
         adapting: whether the stored domains take these trials in. New ones are always measured.
         memory: how many trials they then remember.
@@ -128,11 +157,13 @@ class SharedFeatures:
         coefficients: Tensor,
         groups: Groups,
         recipes: dict[str, Recipe],
+        regularization: Regularization,
         stored: dict[str, Whitening],
         adapting: bool = False,
         memory: int | None = None,
     ) -> None:
         self.coefficients, self.groups, self.recipes = coefficients, groups, recipes
+        self.regularization = regularization
         self.whitenings: dict[str, Whitening] = {}
         self._stored, self._adapting, self._memory = stored, adapting, memory
         self._logarithms: dict[str, Tensor] = {}
@@ -155,15 +186,16 @@ class SharedFeatures:
     def matrices(self, name: str) -> Tensor:
         """A recipe's covariances. For ``SPECTRUM``, each frequency's power as a 1 x 1 matrix."""
         if name == SPECTRUM:
-            return in_chunks(power_spectrum, self.white, 4)[:, self.start :, None, None]
+            powers = in_chunks(self.regularization.power_spectrum, self.white, 4)
+            return powers[:, self.start :, None, None]
         span, steady, taper, spatial, n_delays = self.recipes[name]
         if span:
-            return in_chunks(definite_covariance, self.coefficients[..., slice(*span)])
+            return in_chunks(self.regularization.covariance, self.coefficients[..., slice(*span)])
 
         def by_recipe(x: Tensor) -> Tensor:
             x = with_delays(x if spatial is None else spatial @ x, n_delays)
             x = x * _taper(taper, x) if taper else x
-            return definite_covariance(x, _DELAY_SHRINKAGE if n_delays > 1 else _SHRINKAGE)
+            return self.regularization.covariance(x, delayed=n_delays > 1)
 
         return in_chunks(by_recipe, self._steady if steady else self._signals, n_delays)
 
@@ -196,7 +228,7 @@ class SharedFeatures:
 
     @cached_property
     def _steady(self) -> Tensor:
-        return in_chunks(_without_envelope, self._signals, 2)
+        return in_chunks(self.regularization.without_envelope, self._signals, 2)
 
     def _whiteners(self, name: str, matrices: Tensor | None = None) -> Tensor:
         """The inverse root of the mean of each trial's domain, or the one that all share."""
@@ -219,10 +251,3 @@ class SharedFeatures:
 def _taper(name: str, x: Tensor) -> Tensor:
     t = (torch.arange(x.shape[-1]).to(x) + 0.5) / x.shape[-1]
     return dict(zip(TAPERS, (1 - t, 4 * t * (1 - t), t), strict=True))[name]
-
-
-def _without_envelope(x: Tensor) -> Tensor:
-    """Divide each sample by its Mahalanobis length, as in one step of Tyler's estimator."""
-    white = linalg.inverse_cholesky(definite_covariance(x)) @ x
-    energy = avg_pool1d(white.square().mean(1, keepdim=True), 3, 1, 1, count_include_pad=False)
-    return x * (energy / (energy.mean(-1, keepdim=True) + _TINY) + 1e-6).rsqrt()

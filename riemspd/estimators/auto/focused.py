@@ -15,9 +15,7 @@ from riemspd.estimators.auto.features import (
     SPECTRUM,
     STEADY,
     SharedFeatures,
-    definite_covariance,
     fourier,
-    power_spectrum,
     with_delays,
 )
 from riemspd.estimators.auto.passband import principal_components
@@ -29,6 +27,7 @@ N_SOURCES = 6
 _N_LINES = 64
 _N_EVOKED = 512
 _MAX_PROTOTYPES = 48
+_SOURCE_DELAYS = 3
 _TINY = 1e-30
 
 
@@ -68,7 +67,8 @@ class Lines(View):
 def _log_power(shared: SharedFeatures, spatial: Tensor | None) -> Tensor:
     if spatial is None:
         return shared.logarithms(SPECTRUM)
-    return in_chunks(lambda x: power_spectrum(spatial @ x), shared.white)[:, shared.start :].log()
+    powers = in_chunks(lambda x: shared.regularization.power_spectrum(spatial @ x), shared.white)
+    return powers[:, shared.start :].log()
 
 
 def _relevant(features: Tensor, contrasts: Tensor) -> tuple[Tensor, Tensor]:
@@ -133,7 +133,8 @@ class Prototypes(View):
     def features(self, shared: SharedFeatures) -> Tensor:
         def logarithms(x: Tensor) -> Tensor:
             joined = torch.cat([self.prototypes.expand(len(x), -1, -1), self.spatial @ x], 1)
-            return linalg.vech(linalg.logm(definite_covariance(joined)))  # both parts are white
+            # Both parts are white, so the identity serves as the reference.
+            return linalg.vech(linalg.logm(shared.regularization.covariance(joined)))
 
         return in_chunks(logarithms, shared.waveforms, 4)
 
@@ -144,6 +145,7 @@ class Sources(View):
 
     spatial: Tensor
     whitener: Tensor
+    n_delays: int  # copies of each source, a sample apart
 
     @classmethod
     def fit(cls, shared: SharedFeatures, contrasts: Tensor) -> "Sources":
@@ -151,12 +153,16 @@ class Sources(View):
         effects = linalg.unvech(contrasts.T @ shared.logarithms(STEADY))
         spatial = principal_components(linalg.gram(effects).sum(0), N_SOURCES)
         sample = shared.steady_waveforms[:: len(contrasts) // 256 + 1]
-        mean = definite_covariance(with_delays(spatial @ sample, 3)).mean(0)
-        return cls(spatial, linalg.invsqrtm(mean))
+        mean = shared.regularization.covariance(with_delays(spatial @ sample, _SOURCE_DELAYS)).mean(
+            0
+        )
+        return cls(spatial, linalg.invsqrtm(mean), _SOURCE_DELAYS)
 
     def features(self, shared: SharedFeatures) -> Tensor:
         def logarithms(x: Tensor) -> Tensor:
-            covariances = definite_covariance(with_delays(self.spatial @ x, 3))
+            covariances = shared.regularization.covariance(
+                with_delays(self.spatial @ x, self.n_delays)
+            )
             return linalg.vech(linalg.logm(linalg.congruence(self.whitener, covariances)))
 
-        return in_chunks(logarithms, shared.steady_waveforms, 3)
+        return in_chunks(logarithms, shared.steady_waveforms, self.n_delays)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.estimators.auto.decoder import PHASE_LOCKED, SPECTRAL
-from riemspd.estimators.auto.features import WHOLE, SharedFeatures, definite_covariance, fourier
+from riemspd.estimators.auto.features import WHOLE, SharedFeatures, fourier
 from riemspd.estimators.auto.focused import Lines
 from riemspd.estimators.auto.report import ViewScore
 from riemspd.estimators.interpret import covarying_patterns
@@ -33,7 +33,9 @@ def source_patterns(
     some = torch.linspace(0, len(outputs) - 1, min(len(outputs), 512)).long()
     x = shared.coefficients[some] * levels[some, None, None]
     spans = sorted({recipe.span for recipe in shared.recipes.values() if recipe.span})
-    covariances = torch.stack([definite_covariance(x[..., slice(*span)]) for span in spans], 1)
+    covariances = torch.stack(
+        [shared.regularization.covariance(x[..., slice(*span)]) for span in spans], 1
+    )
     if spectral > bands:
         frequencies = Lines.fit_with_filters(shared, outputs).frequencies[:4] + shared.start
         lines = torch.view_as_real(fourier(x)[..., frequencies]).transpose(1, 2)

@@ -38,6 +38,9 @@ class DomainBatchNorm(DomainTable):
     tensor([0.5000, 2.0000, 0.5000, 2.0000, 0.5000, 2.0000, 0.5000, 2.0000])
     """
 
+    rules, tolerance = RULES, Frechet.tolerance
+    tuned_constants = ("rules", "tolerance")  # riemspd.save keeps them with the layer
+
     def forward(self, x: Tensor, domains: Domains = None) -> Tensor:
         return self._on_points(self._normalize, x, domains, False)
 
@@ -172,23 +175,23 @@ class DomainBatchNorm(DomainTable):
             old = None
             if adapted > 0:
                 old = Moments(self.adapted_mean[slot], self.adapted_var.real[slot], adapted)
-            elif seen and not adapted and len(trials) < RULES.settled:
-                count = RULES.settled - len(trials)
+            elif seen and not adapted and len(trials) < self.rules.settled:
+                count = self.rules.settled - len(trials)
                 old = Moments(self.running_mean[slot], self.running_var.real[slot], count)
             count = len(trials) + (old.count if old else 0)
             if count < MIN_TRIALS:
                 few = Partition(domain, ids, domain.new_tensor([count]))
                 self._refuse_few(few, ~self._trained().any())
-            prior = self._prior() if count < RULES.settled and self._trained().any() else None
-            updated = absorb(self._space, self._as_domain(old), trials, memory, prior)
+            prior = self._prior() if count < self.rules.settled and self._trained().any() else None
+            updated = absorb(self._space, self._as_domain(old), trials, memory, prior, self.rules)
             self._store_adapted(rows, updated, count + (0 if adapted < 0 else seen - adapted))
 
     def _as_domain(self, old: Moments | None) -> Domain | None:
         """The table keeps no single trials, so a settled mean stands for the recent ones."""
         if old is None:
             return None
-        recent = self._space.sizes(old.mean[None]).repeat(RULES.settled, 0)
-        return Domain(old, old, recent if old.count + 1 >= RULES.settled else None)
+        recent = self._space.sizes(old.mean[None]).repeat(self.rules.settled, 0)
+        return Domain(old, old, recent if old.count + 1 >= self.rules.settled else None)
 
     def _store_adapted(self, rows: Rows, domain: Domain, seen: int) -> None:
         (mean, variance, count), used = domain.own, domain.used
@@ -252,7 +255,7 @@ class DomainBatchNorm(DomainTable):
 
     @property
     def _space(self) -> Frechet:
-        return Frechet(dispersion=self.variance, manifold=self.manifold, n_iter=self.n_iter)
+        return Frechet(self.tolerance, self.variance, self.manifold, self.n_iter)
 
     def _prior(self) -> Moments:
         """The moments of a typical training domain."""
@@ -266,10 +269,10 @@ class DomainBatchNorm(DomainTable):
     def _shrunk(self, own: Moments) -> Moments:
         """``own``, drawn towards the training domains if there are any."""
         trained = self._trained()
-        if is_settled(own.count) or not checks.maybe(trained):
+        if is_settled(own.count, self.rules) or not checks.maybe(trained):
             return own
-        count = torch.where(trained.any(), own.count, RULES.settled).clamp(min=1)
-        return shrink_to_prior(self._space, own._replace(count=count), self._prior())
+        count = torch.where(trained.any(), own.count, self.rules.settled).clamp(min=1)
+        return shrink_to_prior(self._space, own._replace(count=count), self._prior(), self.rules)
 
     @staticmethod
     def _refuse_few(groups: Partition, concerned: Tensor) -> None:
