@@ -1,8 +1,8 @@
 """The coordinates in which an estimator does its geometry: no unit, and domains recentred."""
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
@@ -18,7 +18,8 @@ from riemspd.estimators.inputs import in_double
 from riemspd.estimators.steps import on_device
 from riemspd.manifolds import Manifold
 from riemspd.stats import scale as scales
-from riemspd.stats.domains import DomainStatistics, like
+from riemspd.stats.domains import Domain, DomainStatistics, like
+from riemspd.stats.moments import Moments
 from riemspd.stats.recentering import recenter, uncenter
 
 Scale = float | Literal["auto"]
@@ -126,7 +127,12 @@ class Coordinates:
         return factored[1]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_factored": None}
+        """With arrays and a list of pairs, since skops stores no tensors, and few kinds of key."""
+        statistics = _converted(self.statistics, lambda x: x.numpy(force=True), list)
+        return vars(self) | {"statistics": statistics, "_factored": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, statistics=_converted(state["statistics"], torch.tensor, dict))
 
     @cached_property
     def _factors(self) -> NDArray | None:
@@ -148,3 +154,21 @@ class Coordinates:
             dispersion = in_double(variance) if statistics.space.dispersion else None
             moved[rows] = uncenter(self.manifold, x[rows], in_double(mean), dispersion)
         return moved
+
+
+def _converted(
+    statistics: DomainStatistics | None, convert: Callable[[Any], Any], container: type
+) -> DomainStatistics | None:
+    """With ``convert`` applied to each point and dispersion, and the domains in ``container``."""
+
+    def moments(old: Moments) -> Moments:
+        return old._replace(mean=convert(old.mean), variance=convert(old.variance))
+
+    def domain(old: Domain) -> Domain:
+        first = None if old.first is None else convert(old.first)
+        return old._replace(own=moments(old.own), used=moments(old.used), first=first)
+
+    if statistics is None:
+        return None
+    domains = container((label, domain(old)) for label, old in dict(statistics.domains).items())
+    return replace(statistics, prior=moments(statistics.prior), domains=domains)
