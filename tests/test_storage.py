@@ -1,3 +1,4 @@
+import importlib
 import os
 from functools import partial
 
@@ -16,6 +17,7 @@ from riemspd import SPD, estimators, models, nn, signal
 from tests.habits_support import EXAMPLES, MODELS, assert_same, each
 from tests.layers_support import two_classes
 from tests.storage_support import ESTIMATORS, answers, fitted, questions, reloaded, rewrite
+from tests.stored.sessions import SESSIONS, replay
 
 
 @pytest.fixture
@@ -32,7 +34,8 @@ def test_a_loaded_module_predicts_and_trains_alike(example, path):
 
 
 def test_no_estimator_is_missing():
-    assert set(ESTIMATORS) - {"Pipeline"} == {n for n in estimators.__all__ if n[0].isupper()}
+    public = {name for name in estimators.__all__ if hasattr(getattr(estimators, name), "fit")}
+    assert set(ESTIMATORS) - {"Pipeline"} == public
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -41,6 +44,22 @@ def test_a_loaded_estimator_predicts_and_adapts_alike(name, path):
     loaded = reloaded(estimator, path)
     assert repr(loaded) == repr(estimator)
     np.testing.assert_equal(*(answers(one, *questions(name)) for one in (loaded, estimator)))
+
+
+@pytest.mark.parametrize("name", SESSIONS)
+def test_a_session_goes_on_after_loading(name, path):
+    record = SESSIONS[name].record()
+    np.testing.assert_equal(replay(reloaded(record["estimator"], path), record), record["answers"])
+
+
+@pytest.mark.parametrize("name", ["MDM-adapted", "Recenter-rescaled", "TangentSpace-unnamed"])
+@pytest.mark.parametrize("library", ["pickle", "skops.io"])
+def test_a_classical_session_survives_other_libraries(name, library):
+    record, library = SESSIONS[name].record(), importlib.import_module(library)
+    stored, options = library.dumps(record["estimator"]), {}
+    if hasattr(library, "get_untrusted_types"):
+        options = {"trusted": library.get_untrusted_types(data=stored)}
+    np.testing.assert_equal(replay(library.loads(stored, **options), record), record["answers"])
 
 
 def test_changes_after_construction_are_kept(path):

@@ -99,6 +99,11 @@ def name_of(thing: Any) -> str | None:
     return f"{module}:{name}"
 
 
+def part(name: str, /, **fields: Any) -> Any:
+    """An object of the class that has this name in ``PARTS``."""
+    return Names(()).find(name)(**fields)
+
+
 class Names:
     """Finds what a file names, among riemspd's own choice and what the user trusts."""
 

@@ -10,7 +10,7 @@ from geoopt import Manifold, ManifoldParameter
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from riemspd.storage.names import Names, is_ours
+from riemspd.storage.names import Names, is_ours, is_private
 from riemspd.storage.schemas import SCHEMA
 
 Node = Any
@@ -129,8 +129,8 @@ class Reader:
                 f"up to {SCHEMA}. Upgrade riemspd."
             )
         kind = self.names.find(node["type"])
-        if not (isinstance(kind, type) and is_ours(kind)):
-            raise ValueError(f"{node['type']} is not a class of riemspd.")
+        if not (isinstance(kind, type) and is_ours(kind)) or is_private(node["type"]):
+            raise ValueError(f"{node['type']} is not a public class of riemspd.")
         return self._keep(node, built(kind, self._by_name(node["arguments"])))
 
     def _read_object(self, node: Node) -> Any:
@@ -148,15 +148,18 @@ class Reader:
         for path, value in self._by_name(node["attributes"]).items():
             owner, name = _owner(module, path)
             vars(owner)[name] = value
-        state = self._by_name(node["state"])
+        state = self._state_dict(node["state"])
         frozen = [value for value in state.values() if not value.requires_grad]
         module.load_state_dict(state, assign=True)
         for value in frozen:
             value.requires_grad_(False)
         for name, layer in module.named_modules():
             layer.training = node["training"] != (name in node["otherwise"])
-            _reserve_hook_ids(layer)
+            self._finish(layer)
         return module
+
+    def _state_dict(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
+        return self._by_name(nodes)
 
     def _read_reduced(self, node: Node) -> Any:
         kind = (self.names.constructor if node["called"] else self.names.find)(node["name"])

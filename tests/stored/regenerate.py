@@ -1,6 +1,7 @@
-"""Store small trained models and estimators: ``python -m tests.stored.regenerate [NAME ...]``.
+"""Store small models and estimators in today's format: ``python -m tests.stored.regenerate``.
 
-The states beside this file are those of release 0.1.0. A later format has a folder of its own.
+Names after that command choose some of them. The states beside this file are those of release
+0.1.0, and each format has a folder of its own.
 
 What users have saved must open in every later version. Run this for a new name, and never to
 make a failing test pass once the stored file has been part of a release.
@@ -15,10 +16,23 @@ import torch
 
 import riemspd
 from riemspd.optim import RiemannianAdam, RiemannianSGD
+from riemspd.storage.archive import VERSION
 from tests.habits_support import MODELS
 from tests.storage_support import ESTIMATORS, answers, fitted, questions
+from tests.stored import assemblies
+from tests.stored.sessions import SESSIONS
 
-FOLDER = Path(__file__).with_name("format_1")
+FOLDER = Path(__file__).with_name(f"format_{VERSION}")
+# With the estimators, these hold every stored class. The other sessions would only add size.
+KEPT_SESSIONS = (
+    "MDM-correlations",
+    "Recenter-rescaled",
+    "Pipeline-epochs",
+    "SPDClassifier-SPDNet",
+    "SPDClassifier-callbacks",
+    "AutoClassifier-epochs",
+    "AutoRegressor-sources",
+)
 OPTIMIZERS = {"adam": RiemannianAdam, "sgd": partial(RiemannianSGD, momentum=0.9)}
 
 
@@ -58,7 +72,22 @@ def store_estimator(name):
     riemspd.save(stored, FOLDER / f"{name}.riemspd")
 
 
+def store_session(name):
+    riemspd.save(SESSIONS[name].record(), FOLDER / f"{name}.riemspd")
+
+
+def store_assemblies(name):
+    riemspd.save(assemblies.RECORDS[name](), FOLDER / f"{name}.riemspd")
+
+
+WRITERS = (
+    dict.fromkeys(MODELS, store_model)
+    | dict.fromkeys(ESTIMATORS, store_estimator)
+    | dict.fromkeys(KEPT_SESSIONS, store_session)
+    | dict.fromkeys(assemblies.RECORDS, store_assemblies)
+)
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    for name in sys.argv[1:] or [*MODELS, *ESTIMATORS]:
-        (store_model if name in MODELS else store_estimator)(name)
+    for name in sys.argv[1:] or WRITERS:
+        WRITERS[name](name)
