@@ -30,6 +30,7 @@ pytestmark = [
 STORED = FOLDER.parent
 FORMATS = sorted(STORED.glob("format_*"))
 FILES = sorted(STORED.glob("format_*/*.riemspd"))
+# Its "defaults" rely on those of release 0.2.0 for signal.correlation and for Green's sfreq.
 FORMAT_1 = STORED / "format_1"
 
 # Networks now forget as the other estimators do, and the features of a small training domain

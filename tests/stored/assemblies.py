@@ -1,7 +1,6 @@
 """What users put together from riemspd's parts, each with the input to call it on."""
 
 from copy import deepcopy
-from functools import partial
 
 import torch
 from sklearn.model_selection import GridSearchCV
@@ -76,23 +75,6 @@ def record():
         "stream": (_stream(), normal(3, 24)),
     }
     return {name: (thing, x, outputs(deepcopy(thing), x)) for name, (thing, x) in things.items()}
-
-
-def with_defaults():
-    """The same for things that leave arguments to defaults, which release 0.3.0 changed."""
-    torch.manual_seed(0)
-    x, correlations = volts(), estimators.Covariances(signal.correlation)
-    things = {
-        "function": nn.CovLayer(signal.correlation),
-        "partial": nn.CovLayer(partial(signal.correlation, shrinkage=0.3)),
-        "model": models.SPDNet(3, 2, cov_method=signal.correlation).eval(),
-        "estimator": correlations.fit(x),
-        "rate": models.Green(3, 2, n_freqs_init=2, kernel_width_s=0.1, dropout=0).eval(),
-    }
-    return {name: (thing, x, outputs(deepcopy(thing), x)) for name, thing in things.items()}
-
-
-RECORDS = {"assemblies": record, "defaults": with_defaults}
 
 
 def outputs(thing, x):

@@ -77,14 +77,14 @@ def store_session(name):
 
 
 def store_assemblies(name):
-    riemspd.save(assemblies.RECORDS[name](), FOLDER / f"{name}.riemspd")
+    riemspd.save(assemblies.record(), FOLDER / f"{name}.riemspd")
 
 
 WRITERS = (
     dict.fromkeys(MODELS, store_model)
     | dict.fromkeys(ESTIMATORS, store_estimator)
     | dict.fromkeys(KEPT_SESSIONS, store_session)
-    | dict.fromkeys(assemblies.RECORDS, store_assemblies)
+    | {"assemblies": store_assemblies}
 )
 
 if __name__ == "__main__":
