@@ -26,8 +26,6 @@ from riemspd.stats.spaces import Space
 Groups = Mapping[Hashable, Tensor]
 #: All the trials' points, or a function that computes those at some indices.
 Points = Tensor | Callable[[Tensor], Tensor]
-
-_JUDGED_TOGETHER = 8  # trials of a long call that are compared with the same recent ones
 _FEWEST, _NUMBERS = 256, 2**22  # trials, or more up to so many numbers, that are held at once
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -77,7 +75,7 @@ def _weights_in_time(space: Space, sizes: NDArray, count: int, rules: Rules) -> 
     """Judge the last ``count`` trials among their predecessors, so that a lasting change counts."""
     weights, start = [], len(sizes) - count
     while start < len(sizes):
-        stop = min(max(start + _JUDGED_TOGETHER, rules.settled + 1), len(sizes))
+        stop = min(max(start + rules.judged_together, rules.settled + 1), len(sizes))
         window = sizes[max(stop - rules.settled - 1, 0) : stop]
         weights.append(outlier_weights(space, window, rules)[start - stop :])
         start = stop

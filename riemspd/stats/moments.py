@@ -39,12 +39,14 @@ class Rules:
         prior_trials: how many trials the training domains count for, at first.
         unrelated: a mean this many standard errors from the training domains' ignores them.
         ordinary: the share of trials that is taken to be free of artefacts.
+        judged_together: so many trials of a long call are compared with the same recent ones.
     """
 
     settled: int = 32
     prior_trials: float = 4.0
     unrelated: float = 8.0
     ordinary: float = 0.75
+    judged_together: int = 8
 
 
 RULES = Rules()

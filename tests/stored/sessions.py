@@ -82,7 +82,7 @@ class Session(NamedTuple):
 
     def calls(self, estimator):
         """Each call's method, input and keywords: every domain is asked, adapted, asked again."""
-        x, further = self.data(4, 8), 1.1 * self.data(3, 9)
+        x, further = self.data(4, 8), 1.1 * self.data(11, 9)
         methods = [name for name in METHODS if hasattr(estimator, name)]
         memories = {label: memory for label, _, memory in self.adapted}
         labels = [*self.domains[:1], *memories, "new"] if self.domains else [None]
@@ -92,7 +92,7 @@ class Session(NamedTuple):
             for method in methods
         ]
         adapting = [
-            ("adapt", further, {"memory": memories.get(label)} | _domains(label and [label] * 3))
+            ("adapt", further, {"memory": memories.get(label)} | _domains(label and [label] * 11))
             for label in labels
             if self.domains or self.adapted
         ]

@@ -19,7 +19,6 @@ from riemspd.stats.spaces import Arithmetic, Vectors
 
 _SHRINKAGE = 0.02  # of the whitening; chosen on inner folds of motor imagery and SSVEP
 _AT_ONCE = 2048  # trials that the domain batch norm is given in one call
-_PROBES = 8  # trials that are whitened in both ways when a whitener changes
 _HELD = 2**24  # features that are kept in memory rather than computed twice
 
 
@@ -36,11 +35,13 @@ class Alignment:
             here.
         first_trials: all trials of each new domain while they are few. Its whitener still changes
             much with each further one, so their features are computed anew.
+        n_probes: how many trials are whitened in both ways when a whitener changes.
     """
 
     whitening: Whitening
     features: DomainStatistics | None
     first_trials: dict[Hashable, list[Tensor]]
+    n_probes: int = 8
 
     @classmethod
     def fit(cls, trials: Trials, groups: Groups) -> Self:
@@ -76,7 +77,7 @@ class Alignment:
                     network.norm.reset_domain(place)
             elif self.whitening.statistics.follows(label):
                 # What is stored came through the old whitener. A few trials show the difference.
-                few = {label: torch.arange(min(len(own), _PROBES))}
+                few = {label: torch.arange(min(len(own), self.n_probes))}
                 old = self.whitening.apply(own.subset(few[label]), few)
                 both = whitened.subset(few[label]).after([x for chunk in old for x in chunk])
                 before, after = _points_at(network, both, place)(torch.arange(len(both))).chunk(2)
@@ -88,7 +89,7 @@ class Alignment:
                 features = features.adapted(points, alone, memory)
             else:
                 _adapt_norm(network, points, alone[label], place, memory)
-        return type(self)(whitening, features, first_trials)
+        return replace(self, whitening=whitening, features=features, first_trials=first_trials)
 
     def outputs(self, network: Network, trials: Trials, groups: Groups, features: bool) -> Tensor:
         """The outputs or the features. New domains are measured, and nothing is stored."""

@@ -16,7 +16,13 @@ from riemspd.manifolds import SPD, Correlation
 from riemspd.stats import scale
 from riemspd.storage.names import part
 
-_RULES = {"settled": 32, "prior_trials": 4.0, "unrelated": 8.0, "ordinary": 0.75}
+_RULES = {
+    "settled": 32,
+    "prior_trials": 4.0,
+    "unrelated": 8.0,
+    "ordinary": 0.75,
+    "judged_together": 8,
+}
 # That release muted no outliers but among the covariances for whitening. Now gross ones always are.
 _TOLERANCES = {"arithmetic mean": 5.0, "manifold mean": 30.0, "vector mean": 30.0}
 _WHITENING_SHRINKAGE = 0.02
@@ -123,7 +129,11 @@ def _convert_network(state: State, layout: Old) -> None:
     if whitening.domains:
         features = None if centering is None else _feature_store(centering)
         state["alignment_"] = part(
-            "alignment", whitening=_signal_whitening(whitening), features=features, first_trials={}
+            "alignment",
+            whitening=_signal_whitening(whitening),
+            features=features,
+            first_trials={},
+            n_probes=8,
         )
     if state["patterns_"] is None:  # the trials were neither signals nor covariances
         return
