@@ -132,8 +132,7 @@ def _convert_network(state: State, layout: Old) -> None:
             "alignment",
             whitening=_signal_whitening(whitening),
             features=features,
-            first_trials={},
-            n_probes=8,
+            kept_trials={},
         )
     if state["patterns_"] is None:  # the trials were neither signals nor covariances
         return
