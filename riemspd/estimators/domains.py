@@ -80,7 +80,7 @@ class DomainEstimator(TrialEstimator):
             try:
                 yield
             except BaseException:
-                vars(self).update(before)
+                self.__dict__.update(before)
                 raise
 
     def _open(self, X: Any) -> Trials:
