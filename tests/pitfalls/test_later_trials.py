@@ -57,10 +57,11 @@ def test_epochs_that_start_at_another_time(estimator):
     assert len(Covariances().fit(epochs).transform([epochs[0], early[1]])) == 2
 
 
-def test_a_target_with_a_large_offset():
-    target = (y == "left") * 1.0
-    plain, moved = (SPDRegressor("SPDNet", **QUICK).fit(X, target + c) for c in (0, 1e8))
-    assert np.allclose(moved.predict(X) - 1e8, plain.predict(X), atol=1e-3)
+@pytest.mark.parametrize("sevenths", range(7, 13))  # each unit rounds in its own way
+def test_a_target_with_a_large_offset(sevenths):
+    x, target = X * sevenths / 7, (y == "left") * 1.0
+    plain, moved = (SPDRegressor("SPDNet", **QUICK).fit(x, target + c) for c in (0, 1e8))
+    assert np.allclose(moved.predict(x) - 1e8, plain.predict(x), atol=1e-3)
 
 
 @pytest.mark.parametrize(("estimator", "x"), [(MDM(), COVARIANCES), (NETWORK, X), (AUTO, X)])

@@ -26,6 +26,9 @@ from riemspd.optim import RiemannianAdam
 DEFAULT_RATE = 0.02
 
 _MIN_EPOCHS, _MIN_STEPS = 10, 60
+# Adam divides a gradient by its own size, so it takes a whole step on one that is only rounding, as
+# the bias's is after a least-squares start. This is a hundred roundings of float32.
+_ADAM_EPS = 1e-5
 _WARM_UP = 0.1  # the share of the steps over which the rate rises
 _PATIENCE = 1 / 3  # the share of the epochs for which the validation loss may fail to improve
 
@@ -118,7 +121,7 @@ class Training:
         arguments = {k.removeprefix(prefix): v for k, v in options.items() if k.startswith(prefix)}
         steps = epochs * len(iterator(examples, **{"batch_size": self.batch_size} | arguments))
         if issubclass(options["optimizer"], RiemannianAdam):
-            options = self._decay(steps) | options
+            options = {"optimizer__eps": _ADAM_EPS} | self._decay(steps) | options
         groups = options.get("optimizer__param_groups", ())
         options["optimizer__param_groups"] = _sparing(groups, network.undecayed)
         net = self.net(
