@@ -1,4 +1,4 @@
-"""The nine decoding tasks on real recordings: their trials, folds and scores."""
+"""The decoding tasks on real recordings: their trials, folds and scores."""
 
 import os
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Task:
     alone, unless ``across``. ``fold`` is the test fold of each trial; -1 is never tested.
     """
 
-    kind: str  # "imagery", "ssvep", "p300" or "emg"
+    kind: str  # "imagery", "ssvep", "p300", "emg" or "covariances"
     metric: str  # a key of SCORES
     uncropped: np.ndarray = field(repr=False)  # and unfiltered
     y: np.ndarray = field(repr=False)
@@ -150,6 +150,14 @@ def sessions_2b(n_subjects=None):
     return Task("imagery", "accuracy", X, y, subject, fold, **signal, **metadata)
 
 
+def sessions_2a(n_subjects=None):
+    """Covariances of one subject, with no signals. Runs are groups."""
+    X, y, session, run, subject = _read(
+        MORE_DATA / "bci_iv_2a", _with("session", "run"), n_subjects
+    )
+    return Task("covariances", "accuracy", X, y, subject, session - 1, 250, groups=run)
+
+
 def ssvep(across, n_subjects=None):
     X, y, session, subject = _read(DATA / "ssvep", _with("session"), n_subjects)
     signal = {"sfreq": 256, "band": (7, 45), "crop": slice(512, None)}
@@ -188,6 +196,7 @@ TASKS = {
     "hands-within": partial(hands, 21, False),
     "hands-across": partial(hands, 64, True),
     "2b-sessions": sessions_2b,
+    "bci_iv_2a": sessions_2a,
     "ssvep-within": partial(ssvep, False),
     "ssvep-across": partial(ssvep, True),
     "p300-speller": p300_speller,

@@ -1,28 +1,19 @@
-"""What the models have in common, and how each states what it needs."""
+"""What a training loop needs of a model."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.types import Device
 
 from riemspd import checks, linalg
-from riemspd.models.transparent import keep_leading_rows
-from riemspd.nn import BiMap
-from riemspd.nn.inputs import as_matrices, check_sizes, real_dtype, refuse_matrices
+from riemspd.nn.inputs import check_sizes
 from riemspd.nn.module import ManifoldModule
 from riemspd.nn.norms.scale import Scale
 from riemspd.signal import series
 
 InputType = Literal["raw", "cov"]
-
-# Decay would pull wavelets to 1 Hz and shrinkage to a half, since their zero is no neutral value.
-_UNDECAYED = ("log2_center", "log2_width", "logit")
-#: The shrinkages among which the training data choose.
-SHRINKAGES = (0.01, 0.1, 0.3)
-#: When tuned, a model that mixes its channels keeps a dimension for each, up to so many.
-WIDEST = 128
 
 
 class Data(NamedTuple):
@@ -34,7 +25,7 @@ class Data(NamedTuple):
         n_bands: the length of the axis between trials and channels, if there is one.
         covariances: whether the trials are matrices rather than signals.
         sfreq: the sampling rate in Hz, if it is known.
-        band: where the signals' power lies, in cycles a sample, if it is known.
+        band: the frequencies that the signals occupy, in cycles a sample, if it is known.
         hermitian: whether the matrices are complex.
     """
 
@@ -53,7 +44,7 @@ class Data(NamedTuple):
 
 
 class Model(ManifoldModule):
-    """A network whose forward pass is ``head(prepare(x))``, and whose head ends in a linear layer.
+    """A network whose forward pass is ``head(prepare(x))``. A subclass defines those two.
 
     A training loop builds it by :meth:`from_data`, calls :meth:`fit_statistics`, and may call
     :meth:`prepare`, which has no learned parameter, once for a whole data set.
@@ -61,16 +52,10 @@ class Model(ManifoldModule):
     Attributes:
         takes_bands: whether trials have an axis of bands before their channels.
         takes_covariances: whether it can be built with ``input_type="cov"``.
-        takes_domains: whether it keeps statistics for each domain.
-        learns_from_few: whether training tends to beat its transparent start on a few dozen trials.
     """
 
     takes_bands: ClassVar[bool] = False
     takes_covariances: ClassVar[bool] = False
-    takes_domains: ClassVar[bool] = False
-    learns_from_few: ClassVar[bool] = False
-
-    classifier: nn.Module
 
     def __init__(
         self,
@@ -96,54 +81,24 @@ class Model(ManifoldModule):
 
     @classmethod
     def from_data(cls, data: Data, **given: Any) -> Self:
-        """A new model for such data. Arguments that are ``given`` replace inferred and tuned ones.
+        """A new model for such data. Arguments that are ``given`` replace the inferred ones.
 
         >>> from riemspd.models import SPDNet
         >>> SPDNet.from_data(Data(n_chans=8, n_outputs=2, covariances=True)).input_type
         'cov'
         """
         cls._check_kind(data)
-        model = cls(**cls.inferred_arguments(data, given) | cls.tuned_arguments(data) | given)
+        model = cls(**cls._inferred(data, given) | given)
         model.check_data(data)
         return model
 
     @classmethod
-    def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that the data determine, beside those that the user has ``given``."""
         found: dict[str, Any] = {"n_chans": data.n_chans, "n_outputs": data.n_outputs}
         if data.covariances:
             found["input_type"] = "cov"
         return found | {"dtype": torch.complex64} if data.hermitian else found
-
-    @classmethod
-    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
-        """The arguments that decode such data better than the published defaults."""
-        return {}
-
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """Sets of further arguments, of which an estimator takes the one that starts best.
-
-        A model that names none gets no :meth:`start_transparent`, and trains from its own weights.
-        """
-        return []
-
-    @torch.no_grad()
-    def start_transparent(self, data: Data) -> bool:
-        """Make the model a linear function of the channels' tangent vectors, if it can be one.
-
-        Filters then only delay, and BiMaps keep what they are given. A model with a hidden layer,
-        or with fewer dimensions than channels, stays as it is. The result says which happened.
-        Call it again once the batch norms have seen data, to undo any scaling of single features.
-        """
-        bimaps = [layer for layer in self.modules() if isinstance(layer, BiMap)]
-        dense = [layer for layer in self._dense_layers() if isinstance(layer, nn.Linear)]
-        if len(dense) > 1 or any(bimap.out_features < self.n_chans for bimap in bimaps):
-            return False
-        for bimap in bimaps:
-            keep_leading_rows(bimap)
-        self._start_filters(data.lag)
-        return True
 
     def check_data(self, data: Data) -> None:
         """Raise unless this model, as it was built, suits such data."""
@@ -193,63 +148,25 @@ class Model(ManifoldModule):
         self.scale.fit_variances(torch.cat(found))
         return self
 
-    def adapt(
-        self, x: Tensor, domains: linalg.TensorLike | None = None, memory: int | None = None
-    ) -> Self:
-        """Store statistics of these domains from unlabelled trials, if the model keeps any."""
-        return self
-
-    def undecayed(self) -> list[str]:
-        """The names of the parameters that weight decay must leave alone."""
-        return [name for name, _ in self.named_parameters() if name.endswith(_UNDECAYED)]
-
-    @property
-    def last_layer(self) -> nn.Linear:
-        """The linear layer that takes :meth:`features` to the outputs."""
-        return self._dense_layers()[-1]  # type: ignore[return-value]
-
     def prepare(self, x: Tensor) -> Tensor:
         """Check the input, remove its unit, and do all the work that learns nothing."""
         raise NotImplementedError
 
-    @checks.checked
-    @linalg.full_precision
-    def features(self, z: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
-        """What :attr:`last_layer` sees, ``(trials, features)``, from the output of ``prepare``."""
-        vectors = self._embed_domains(z, domains)
-        for layer in self._dense_layers()[:-1]:
-            vectors = layer(vectors)
-        return vectors
+    def head(self, z: Tensor) -> Tensor:
+        """Logits ``(trials, n_outputs)`` from the output of :meth:`prepare`.
 
-    @checks.checked
-    @linalg.full_precision
-    def head(self, z: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
-        """Logits ``(trials, n_outputs)`` from the output of :meth:`prepare`."""
-        return self.classifier(self._embed_domains(z, domains))
+        A model with a :class:`riemspd.nn.DomainBatchNorm` also takes ``domains``.
+        """
+        raise NotImplementedError
+
+    def penalty(self, z: Tensor) -> Tensor | None:
+        """What training adds to each trial's loss, if anything, from the output of ``prepare``."""
+        return None
 
     @checks.checked
     def forward(self, x: Tensor, domains: linalg.TensorLike | None = None) -> Tensor:
-        z = self.prepare(x)  # a subclass's own head may take nothing else
-        return self.head(z) if domains is None else self.head(z, domains)
-
-    def _start_filters(self, lag: int) -> None:
-        """Make any learned filters give the channels, and then copies of them ``lag`` apart."""
-
-    def _embed(self, z: Tensor) -> Tensor:
-        """The vectors that ``classifier`` takes."""
-        raise NotImplementedError
-
-    def _embed_domains(self, z: Tensor, domains: linalg.TensorLike | None) -> Tensor:
-        if domains is not None:
-            raise TypeError(
-                f"{type(self).__name__} keeps no statistics for domains. Use TSMNet, or pass them "
-                "to SPDClassifier, which recentres each domain's signals."
-            )
-        return self._embed(z)
-
-    def _dense_layers(self) -> list[nn.Module]:
-        layers = self.classifier
-        return list(layers) if isinstance(layers, nn.Sequential) else [layers]
+        z = self.prepare(x)
+        return self.head(z) if domains is None else self.head(z, domains)  # type: ignore[call-arg]
 
     def _variances(self, x: Tensor) -> Tensor:
         """Each channel's variance in each trial of an input, ``(trials, ..., C)``."""
@@ -257,61 +174,3 @@ class Model(ManifoldModule):
             linalg.check_symmetric(x)  # later it would be named by its place in a shuffled batch
             return linalg.diagonal(x).clone()
         return series.channel_variances(series.as_signals(x))
-
-    def _input(self, x: Tensor) -> Tensor:
-        """``x`` as the signals or covariances that the model was built for."""
-        x = linalg.as_tensor(x)
-        if self.input_type == "cov":
-            return self._matrices(x, 'x, with input_type="cov",')
-        if x.ndim < 2 or x.shape[-2] != self.n_chans:
-            raise ValueError(
-                f"Expected x shaped (trials, {self.n_chans}, samples), got {tuple(x.shape)}."
-            )
-        refuse_matrices(x, 'For covariances, build the model with input_type="cov".')
-        return x
-
-    def _matrices(self, x: linalg.TensorLike, name: str, stack: int | None = None) -> Tensor:
-        """``x`` as matrices of the model's size, and complex just if the model is."""
-        x = as_matrices(x, self.n_chans, stack=stack, name=name)
-        if x.is_complex() and not self.hermitian:
-            raise TypeError("x is complex, so build the model with dtype=torch.complex64.")
-        return x + 0j if self.hermitian and not x.is_complex() else x
-
-    def _signals(self, x: Tensor, min_samples: int) -> Tensor:
-        """What :meth:`prepare` is for a model that learns filters: centred signals with no unit."""
-        x = series.as_trials(x, self.n_chans, min_samples)
-        refuse_matrices(x, "This model learns filters, so it cannot start from covariances.")
-        return self.scale.centered(x)
-
-
-def squared_unit(scale: Scale, x: Tensor) -> Tensor:
-    """What ``scale`` divides each entry of the covariances x by."""
-    unit = scale.unit(linalg.diagonal(x))
-    return unit.outer(unit)
-
-
-def without_flat_trials(x: Tensor) -> Tensor:
-    """Centred signals, unless a trial is flat: no shrinkage or normalisation would mend it."""
-    series.refuse_flat(torch.linalg.matrix_norm(x.detach()))
-    return x
-
-
-def shrinkages() -> list[dict[str, Any]]:
-    """The alternatives of a model that has the argument ``shrinkage``."""
-    return [{"shrinkage": share} for share in SHRINKAGES]
-
-
-def classifier(
-    in_features: int, hidden: int | None, n_outputs: int, device: Device, dtype: torch.dtype | None
-) -> nn.Module:
-    """A linear layer, after two ReLU layers of width ``hidden`` if that is given."""
-    dtype = real_dtype(dtype)
-    if hidden is None:
-        return nn.Linear(in_features, n_outputs, device=device, dtype=dtype)
-    return nn.Sequential(
-        nn.Linear(in_features, hidden, device=device, dtype=dtype),
-        nn.ReLU(),
-        nn.Linear(hidden, hidden, device=device, dtype=dtype),
-        nn.ReLU(),
-        nn.Linear(hidden, n_outputs, device=device, dtype=dtype),
-    )

@@ -1,8 +1,7 @@
 """EEGSPDNet (Wilson, Schirrmeister, Gemein and Ball)."""
 
 import itertools
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -11,16 +10,17 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, Model, shrinkages
-from riemspd.models.transparent import copies, delays
+from riemspd.models.base import Data
+from riemspd.models.published import Architecture
+from riemspd.models.start import SHRINKAGE, copies, delays, keep_leading, sources
 from riemspd.nn.inputs import check_range
-from riemspd.signal import shrink
+from riemspd.signal import covariance, shrink
 
 _FLOOR = 5e-4
-_SIGNALS = 256  # when tuned, about the most filtered signals: the cost grows with their cube
+_SIGNALS = 256  # the most filtered signals in an estimator: the cost grows with their cube
 
 
-class EEGSPDNet(Model):
+class EEGSPDNet(Architecture):
     """An SPDNet behind a learned filter bank: ``(trials, C, T)`` to logits.
 
     Temporal filters for each channel, covariance, stages of BiMap and ReEig(5e-4), tangent
@@ -79,22 +79,22 @@ class EEGSPDNet(Model):
         )
 
     @classmethod
-    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        found = super()._inferred(data, given)
         n_filters = min(max(_SIGNALS // data.n_chans, 2), 10)
-        return {"n_filters": n_filters, "bimap_sizes": (2, int(math.log2(n_filters)))}
+        return found | {"n_filters": n_filters, "shrinkage": SHRINKAGE}
 
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return shrinkages()
+    @torch.no_grad()
+    def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
+        n_chans, n_filters, taps = self.cov.temporal.shape
+        basis = sources(map(covariance, prepared), targets)
+        self.cov.temporal.copy_(delays(n_filters, taps, data.lag))
+        self.bimap.weight.copy_(copies(basis, self.dims[1], n_filters).flatten(1).mT)
+        keep_leading(self.stages)
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         return self._signals(x, self.cov.min_samples)
-
-    def _start_filters(self, lag: int) -> None:
-        n_chans, n_filters, taps = self.cov.temporal.shape
-        self.cov.temporal.copy_(delays(n_filters, taps, lag))
-        self.bimap.weight.copy_(copies(self.dims[1], n_chans, n_filters).flatten(1).mT)
 
     def _embed(self, z: Tensor) -> Tensor:
         matrices = shrink(self.cov(z, self.bimap.projection()), self.shrinkage)

@@ -9,7 +9,8 @@ from torch.types import Device
 
 from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import InputType, classifier, squared_unit
+from riemspd.models.base import InputType
+from riemspd.models.published import classifier, squared_unit
 from riemspd.models.segmented import SegmentedModel
 from riemspd.nn.frontends.segments import Segment
 from riemspd.nn.inputs import as_sizes, check_range, check_sizes, real_dtype

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -11,13 +11,17 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import SHRINKAGES, Data, Model, without_flat_trials
+from riemspd.models.base import Data
+from riemspd.models.published import Architecture, without_flat_trials
+from riemspd.models.start import keep_sources
 from riemspd.nn.inputs import as_sizes
+from riemspd.signal import covariance
 
+_LOWEST_CENTRE = 1.0  # in Hz, as published
 _HIGHEST_CENTRE = 0.45  # in cycles a sample, which keeps a wavelet below the Nyquist frequency
 
 
-class Green(Model):
+class Green(Architecture):
     """Learned wavelets and their covariances: ``(trials, C, T)`` to logits.
 
     Complex Gabor wavelets, a real covariance for each, learned shrinkage, optional BiMaps, tangent
@@ -88,20 +92,18 @@ class Green(Model):
             self.classifier.append(torch.nn.Linear(n, m, device=device, dtype=dtype))
 
     @classmethod
-    def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
-        return super().inferred_arguments(data, given) | {"sfreq": data.sfreq}
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        sfreq = given.get("sfreq", data.sfreq)
+        found = super()._inferred(data, given) | {"sfreq": sfreq}
+        if not (data.band and sfreq) or given.keys() & {"oct_min", "oct_max"}:
+            return found
+        high = min(data.band[1], _HIGHEST_CENTRE) * sfreq
+        low = min(max(data.band[0] * sfreq, _LOWEST_CENTRE), high)
+        return found | {"oct_min": math.log2(low), "oct_max": math.log2(high)}
 
-    @classmethod
-    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
-        return {"hidden_dim": None}
-
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        octaves, sfreq = {}, given.get("sfreq", data.sfreq)
-        if data.band and sfreq and not given.keys() & {"oct_min", "oct_max"}:
-            low, high = (math.log2(min(edge, _HIGHEST_CENTRE) * sfreq) for edge in data.band)
-            octaves = {"oct_min": low, "oct_max": high}
-        return [octaves | {"shrinkage_init": math.log(a / (1 - a))} for a in SHRINKAGES]
+    @torch.no_grad()
+    def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
+        keep_sources(self.bimaps, map(covariance, prepared), targets)
 
     def check_data(self, data: Data) -> None:
         super().check_data(data)
@@ -114,11 +116,6 @@ class Green(Model):
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         return without_flat_trials(self._signals(x, self.cov.min_samples))
-
-    def _start_filters(self, lag: int) -> None:
-        # Undo the batch norm's scaling, which would amplify the many coordinates that hardly vary.
-        norm: Any = self._dense_layers()[0]
-        norm.weight.div_(norm.gain(norm.moments.variance))
 
     def _embed(self, z: Tensor) -> Tensor:
         vectors = self.tangent(self.bimaps(self.shrinkage(self.cov(z))))

@@ -1,6 +1,6 @@
 """MAtt (Pan, Chou and Wei, NeurIPS 2022)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -9,15 +9,16 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import WIDEST, Data, Model, shrinkages, without_flat_trials
-from riemspd.models.transparent import copies, delays
+from riemspd.models.base import Data
+from riemspd.models.published import Architecture, without_flat_trials
+from riemspd.models.start import SHRINKAGE, copies, delays, keep_leading, sources
 from riemspd.nn.inputs import check_range
-from riemspd.signal import shrink
+from riemspd.signal import covariance, shrink
 
 _FLOOR = 1e-4  # also the ridge that keeps the covariances of short windows positive definite
 
 
-class MAtt(Model):
+class MAtt(Architecture):
     """Manifold attention over time windows: ``(trials, C, T)`` to logits.
 
     Spatial then temporal convolution, each with batch norm, a covariance for each window,
@@ -65,23 +66,21 @@ class MAtt(Model):
         )
 
     @classmethod
-    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
-        size = min(data.n_chans, WIDEST)
-        return {"temporal_out_channels": max(size, 20), "attention_out_features": max(size, 18)}
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super()._inferred(data, given) | {"shrinkage": SHRINKAGE}
 
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return shrinkages()
+    @torch.no_grad()
+    def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
+        size, n_chans, taps = self.cov.temporal.shape
+        count, basis = -(-size // n_chans), sources(map(covariance, prepared), targets)
+        self.cov.spatial.copy_(basis.mT)
+        picked = copies(torch.eye(n_chans), size, count)
+        self.cov.temporal.copy_(picked @ delays(count, taps, data.lag))
+        keep_leading(self.attention)
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
         return without_flat_trials(self._signals(x, self.cov.min_samples))
-
-    def _start_filters(self, lag: int) -> None:
-        size, n_chans, taps = self.cov.temporal.shape
-        count = -(-size // n_chans)
-        self.cov.spatial.copy_(torch.eye(n_chans))
-        self.cov.temporal.copy_(copies(size, n_chans, count) @ delays(count, taps, lag))
 
     def _embed(self, z: Tensor) -> Tensor:
         matrices = self.trace_norm(shrink(self.cov.of_centered(z), self.shrinkage))

@@ -9,9 +9,12 @@ from torch.types import Device
 
 from riemspd import nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import WIDEST, Data, InputType
+from riemspd.models.base import Data, InputType
 from riemspd.models.spdnet import SPDNet
 from riemspd.signal import covariance
+
+# An estimator stacks copies up to about this many rows, since the features grow with its square.
+_SIZE, _MOST_COPIES = 32, 4
 
 
 class PhaseSPDNet(SPDNet):
@@ -20,14 +23,17 @@ class PhaseSPDNet(SPDNet):
     Args:
         n_chans: the number of channels C.
         n_outputs: the number of classes.
-        order: the number of copies.
-        lag: the delay between copies, in samples.
+        order: the number of copies. With 1 this is SPDNet, so an estimator takes 2 to 4.
+        lag: the delay between copies, in samples. An estimator takes a quarter of the period at the
+            middle of the signals' band.
         subspacedim: the size after each stage; by default one stage of size ``order``·C.
         input_type, cov_method, threshold, upper, shrinkage, metric, scale: as for :class:`SPDNet`.
 
     >>> PhaseSPDNet(4, 2, order=3, lag=5)(1e-6 * torch.randn(5, 4, 100)).shape
     torch.Size([5, 2])
     """
+
+    takes_covariances = False
 
     def __init__(
         self,
@@ -64,11 +70,10 @@ class PhaseSPDNet(SPDNet):
         self.n_chans, self.delay = n_chans, delay
 
     @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        plain = super().alternatives(data, given)
-        if data.covariances or 2 * data.n_chans > WIDEST:
-            return plain
-        return [*plain, plain[1] | {"order": 2, "lag": data.lag}]
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        # The published default, one copy, would be SPDNet.
+        order = min(max(_SIZE // data.n_chans, 2), _MOST_COPIES)
+        return super()._inferred(data, given) | {"order": order, "lag": data.lag}
 
     def _input(self, x: Tensor) -> Tensor:
         return self.delay(super()._input(x))

@@ -1,39 +1,39 @@
 """What the models that take a covariance for each band and window have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from riemspd import linalg, nn
-from riemspd.models.base import Data, Model, shrinkages
+from riemspd.models.base import Data
+from riemspd.models.published import Architecture
+from riemspd.models.start import SHRINKAGE, keep_sources
 from riemspd.nn.inputs import refuse_matrices
 
 
-class SegmentedModel(Model):
+class SegmentedModel(Architecture):
     """A model of nodes ``(trials, nodes, C, C)``, given as such or cut from filtered signals."""
 
     takes_bands = takes_covariances = True
 
     default_nodes: ClassVar[int]
     cov: nn.SegmentCov
+    bimaps: nn.BiMapStack
 
     @classmethod
-    def inferred_arguments(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
-        found = super().inferred_arguments(data, given)
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        found = super()._inferred(data, given) | {"shrinkage": SHRINKAGE}
         if not data.covariances:
             return found | {"n_freqs": data.n_bands}
         if data.n_bands == cls.default_nodes or given.keys() & {"n_freqs", "n_patches", "segments"}:
             return found
         return found | {"n_freqs": data.n_bands, "n_patches": None}
 
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        windowed = shrinkages()
-        if data.covariances or given.keys() & {"n_patches", "segments", "graph"}:
-            return windowed
-        # Windows multiply the features, so they must earn their place.
-        return [*(shrunk | {"n_patches": None} for shrunk in windowed), windowed[1]]
+    @torch.no_grad()
+    def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
+        keep_sources(self.bimaps, prepared, targets)
 
     def _variances(self, x: Tensor) -> Tensor:
         return linalg.diagonal(self._nodes(x)).clone()

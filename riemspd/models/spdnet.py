@@ -1,6 +1,6 @@
 """SPDNet (Huang and Van Gool, AAAI 2017)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -9,12 +9,14 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, InputType, Model, classifier, shrinkages
+from riemspd.models.base import Data, InputType
+from riemspd.models.published import Architecture, classifier
+from riemspd.models.start import keep_sources
 from riemspd.nn.inputs import as_sizes, cast_like, check_range
 from riemspd.signal import covariance, ledoit_wolf, oas, shrink
 
 
-class SPDNet(Model):
+class SPDNet(Architecture):
     """Covariance, BiMap and ReEig stages, tangent vector, linear layer.
 
     It maps signals ``(trials, C, T)`` or covariances ``(trials, C, C)`` to logits.
@@ -70,12 +72,12 @@ class SPDNet(Model):
         self.classifier = classifier(self.tangent.out_features, None, n_outputs, device, dtype)
 
     @classmethod
-    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
-        return {"cov_method": oas}
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super()._inferred(data, given) | {"cov_method": oas}
 
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return shrinkages()
+    @torch.no_grad()
+    def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
+        keep_sources(self.bimaps, prepared, targets)
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """SPDNetAE (Boucherie, de Surrel and Yger, ESANN 2026)."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -10,11 +11,22 @@ from torch.types import Device
 
 from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import Data, InputType, Model, classifier, squared_unit
+from riemspd.models.base import Data, InputType
+from riemspd.models.published import Architecture, classifier, squared_unit
 from riemspd.models.spdnet import scaled
-from riemspd.nn.inputs import as_matrices, as_sizes, cast_like, is_square, looks_like_matrices
+from riemspd.models.start import invert_on_average, keep_sources
+from riemspd.nn.inputs import (
+    as_matrices,
+    as_sizes,
+    cast_like,
+    check_range,
+    is_square,
+    looks_like_matrices,
+)
 from riemspd.nn.norms.distributed import with_zero_gradients
 from riemspd.signal import covariance
+
+_CHANNELS, _DIMS = 22, (16, 8)  # as published
 
 
 class _ScaledCov(torch.nn.Module):
@@ -29,7 +41,7 @@ class _ScaledCov(torch.nn.Module):
         return scaled(self.cov, x, *self.shared)
 
 
-class SPDNetAE(Model):
+class SPDNetAE(Architecture):
     """An autoencoder of covariances, with a linear classifier on the logarithm of its code.
 
     Input is signals ``(trials, C, T)`` or covariances ``(trials, C, C)``. ``forward`` gives logits,
@@ -49,6 +61,8 @@ class SPDNetAE(Model):
         metric: the geometry of the reconstruction loss, as for :class:`riemspd.SPD`.
         offset: add a learned positive definite matrix at each step of the decoder. Without it,
             the eigenvalues that the code lacks stay at ``eps``.
+        reconstruction_weight: how much the reconstruction loss counts in :meth:`penalty`, which
+            the estimators add to their loss.
         scale: the signals' typical amplitude, as for :class:`riemspd.nn.Scale`.
 
     >>> model, x = SPDNetAE(8, 2, bimap_dims=(4,)), 1e-6 * torch.randn(5, 8, 100)
@@ -60,9 +74,9 @@ class SPDNetAE(Model):
 
     def __init__(
         self,
-        n_chans: int = 22,
+        n_chans: int = _CHANNELS,
         n_outputs: int = 2,
-        bimap_dims: Sequence[int] = (16, 8),
+        bimap_dims: Sequence[int] = _DIMS,
         eps: float = 1e-4,
         drop_prob: float = 0.0,
         input_type: InputType = "raw",
@@ -72,12 +86,14 @@ class SPDNetAE(Model):
         *,
         metric: str | Metric | SPD = "LEM",
         offset: bool = True,
+        reconstruction_weight: float = 0.1,
         scale: float | Literal["auto"] = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(n_chans, n_outputs, scale, device, dtype, input_type)
-        self.manifold = SPD(metric)
+        check_range("reconstruction_weight", reconstruction_weight)
+        self.manifold, self.reconstruction_weight = SPD(metric), reconstruction_weight
         dims = (n_chans, *as_sizes(bimap_dims, "bimap_dims"))
         self.cov_frontend = torch.nn.Sequential()
         if input_type == "raw":
@@ -98,12 +114,29 @@ class SPDNetAE(Model):
         self.classifier = classifier(self.logarithm.out_features, None, n_outputs, device, dtype)
 
     @classmethod
-    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
-        return {"bimap_dims": (data.n_chans,)}
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        found = super()._inferred(data, given)
+        if data.n_chans > _DIMS[0]:
+            return found
+        return found | {"bimap_dims": tuple(math.ceil(n * data.n_chans / _CHANNELS) for n in _DIMS)}
 
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [{}]  # it learns its shrinkage
+    @torch.no_grad()
+    def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
+        matrices = torch.cat([self._target(z) for z in prepared])
+        keep_sources(self.encoder, [matrices], targets)
+        steps = [layer for layer in self.decoder if isinstance(layer, nn.TransposedBiMap)]
+        mean = SPD("LEM").mean(self.target_floor(matrices))
+        invert_on_average(steps, self.encoder, mean)
+
+    @checks.checked
+    @linalg.full_precision
+    def penalty(self, z: Tensor) -> Tensor | None:
+        """``reconstruction_weight`` times each trial's reconstruction loss."""
+        if not self.reconstruction_weight:
+            return None
+        target = self._target(z).detach()
+        losses = self.manifold.dist2(self.target_floor(target), self.decoder(self.encoder(target)))
+        return self.reconstruction_weight * losses
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
@@ -126,7 +159,7 @@ class SPDNetAE(Model):
         if self._is_front_end_output(x):
             # Changes nothing in the front end's output, and keeps other units above the floor.
             return self.encoder(self.cov_frontend[1](x))
-        return self._encode_prepared(self.prepare(x))
+        return self.encoder(self._target(self.prepare(x)))
 
     @checks.checked
     @linalg.full_precision
@@ -163,11 +196,12 @@ class SPDNetAE(Model):
         losses = self.manifold.dist2(self.target_floor(target), result)
         return losses if reduction == "none" else getattr(losses, reduction)()
 
-    def _encode_prepared(self, z: Tensor) -> Tensor:
-        return self.encoder(self.cov_frontend[2](z) if self.input_type == "raw" else z)
+    def _target(self, z: Tensor) -> Tensor:
+        """What the encoder sees, from the output of ``prepare``."""
+        return self.cov_frontend[2](z) if self.input_type == "raw" else z
 
     def _embed(self, z: Tensor) -> Tensor:
-        return self._vectors(self._encode_prepared(z))
+        return self._vectors(self.encoder(self._target(z)))
 
     def _vectors(self, code: Tensor) -> Tensor:
         return with_zero_gradients(self.dropout(self.logarithm(code)), self.decoder)

@@ -9,7 +9,8 @@ from torch.types import Device
 
 from riemspd import checks, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import InputType, classifier
+from riemspd.models.base import InputType
+from riemspd.models.published import classifier
 from riemspd.models.segmented import SegmentedModel
 from riemspd.nn.inputs import as_sizes, cast_like, check_range, check_sizes
 from riemspd.signal import shrink

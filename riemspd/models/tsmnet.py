@@ -1,6 +1,6 @@
 """TSMNet (Kobler, Hirayama, Zhao and Kawanabe, NeurIPS 2022)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 import torch
@@ -9,15 +9,16 @@ from torch.types import Device
 
 from riemspd import checks, linalg, nn
 from riemspd.manifolds import SPD, Metric
-from riemspd.models.base import WIDEST, Data, Model
-from riemspd.models.transparent import copies, delays
+from riemspd.models.base import Data
+from riemspd.models.published import Architecture
+from riemspd.models.start import SHRINKAGE, copies, delays, keep_leading, sources
 from riemspd.nn.inputs import check_range
-from riemspd.signal import shrink
+from riemspd.signal import covariance, shrink
 
 _MEAN_STEPS = 2  # a batch's mean is only an estimate, so converging on it would gain nothing
 
 
-class TSMNet(Model):
+class TSMNet(Architecture):
     """Tangent space mapping, with batch norm for each domain: ``(trials, C, T)`` to logits.
 
     Temporal convolution, convolution across channels and filters, covariance, BiMap, ReEig,
@@ -41,8 +42,6 @@ class TSMNet(Model):
     >>> TSMNet(8, 2)(1e-6 * torch.randn(8, 8, 100), domains=[1, 1, 1, 1, 2, 2, 2, 2]).shape
     torch.Size([8, 2])
     """
-
-    takes_domains = learns_from_few = True
 
     shrinkage: Tensor
 
@@ -82,14 +81,15 @@ class TSMNet(Model):
         self.shrinkage.fill_(self.init_shrinkage)
 
     @classmethod
-    def tuned_arguments(cls, data: Data) -> dict[str, Any]:
-        size = min(data.n_chans, WIDEST)
-        widths = {"n_spatiotemp_filters": max(size, 40), "n_bimap_filters": max(size, 20)}
-        return widths | {"shrinkage": 0.1}
+    def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super()._inferred(data, given) | {"shrinkage": SHRINKAGE}
 
-    @classmethod
-    def alternatives(cls, data: Data, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [{}]  # the start says little about the shrinkage that suits the learned filters
+    @torch.no_grad()
+    def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
+        size, (count, taps) = len(self.cov.spatial), self.cov.temporal.shape
+        self.cov.temporal.copy_(delays(count, taps, data.lag))
+        self.cov.spatial.copy_(copies(sources(map(covariance, prepared), targets), size, count))
+        keep_leading(self.bimap)
 
     @checks.checked
     def prepare(self, x: Tensor) -> Tensor:
@@ -113,11 +113,6 @@ class TSMNet(Model):
         matrices = self.cov(z, projection)
         matrices = matrices if padding is None else matrices + padding
         return self.reeig(shrink(matrices, self.shrinkage))
-
-    def _start_filters(self, lag: int) -> None:
-        count, taps = self.cov.temporal.shape
-        self.cov.temporal.copy_(delays(count, taps, lag))
-        self.cov.spatial.copy_(copies(*self.cov.spatial.shape))
 
     def _embed_domains(self, z: Tensor, domains: linalg.TensorLike | None) -> Tensor:
         return self.norm.tangent(self.matrices(z), domains)

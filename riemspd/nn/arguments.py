@@ -20,7 +20,7 @@ from riemspd.manifolds import Manifold, Metric, as_manifold
 _FREE = re.compile(
     r"init_\w+|\w+_init|scale|weights|learnable|require_fitted_graph"
     r"|n_chans|n_outputs|(in|out|num)_features|subspacedim|(bimap_)?dims"
-    r"|momentum|p|dropout|\w*drop_prob"
+    r"|momentum|p|dropout|\w*drop_prob|reconstruction_weight"
 )
 _LONGEST = 80  # characters; a longer description ends in a digest
 _LEVELS = 256  # a byte over this is exact in every floating-point type

@@ -17,6 +17,7 @@ from riemspd import linalg
 from riemspd.estimators.cleaning import find_triggers
 from riemspd.estimators.inputs import Index, Trials
 from riemspd.estimators.screen import measure_amplitudes
+from riemspd.estimators.spectrum import MIN_COEFFICIENTS, occupied_band, periodogram
 from riemspd.estimators.steps import on_device
 from riemspd.signal import shrink
 from riemspd.signal.series import center
@@ -25,8 +26,6 @@ from riemspd.stats import scale
 _SURVEYED = 256  # trials from which the channels and the spectrum are judged
 _MAX_CHANNELS = 64  # more are reduced to their principal components
 _NULL = 1e-10  # of the largest eigenvalue: what MaxFilter or ICA has removed
-_MIN_COEFFICIENTS = 4
-_STOPBAND = 1e-3  # of the power that a tenth of the frequencies exceed
 _GUARD = 4  # coefficients: the half width of a Hann window's main lobe
 _LEAK = 3e-3  # the variance, over that in the band, which may reach it from outside
 
@@ -68,14 +67,14 @@ class Passband(NamedTuple):
         n = x.shape[-1]
         first = max(math.ceil(2 * n * low - 1e-9), 1)
         last = min(math.floor(2 * n * high + 1e-9), n - 1)
-        if last + 1 - first < _MIN_COEFFICIENTS:
+        if last + 1 - first < MIN_COEFFICIENTS:
             raise ValueError(
                 f"Trials of {n} samples hold only {max(last + 1 - first, 0)} independent value(s) "
-                f"in the band, and at least {_MIN_COEFFICIENTS} are needed. Pass longer trials or "
+                f"in the band, and at least {MIN_COEFFICIENTS} are needed. Pass longer trials or "
                 "a wider band."
             )
         kept = torch.from_numpy(_signal_channels(trials, variances)).to(device)
-        start, stop = _occupied(_periodogram(x[:, kept]), first, last + 1)
+        start, stop = occupied_band(periodogram(x[:, kept]), first, last + 1)
         start, stop = (first if low > 0 else start), (last + 1 if high < 0.5 else stop)
 
         inside = cosine_transform(x, stop)[..., start:]
@@ -85,7 +84,7 @@ class Passband(NamedTuple):
             amplitudes.reciprocal().nan_to_num(posinf=0)[:, None] * torch.eye(len(kept)).to(x)[kept]
         )
         mean = linalg.gram(spatial @ inside * levels).mean(0) / (stop - start)
-        power = _periodogram(linalg.invsqrtm(shrink(mean, 1e-3)) @ spatial @ x * levels)
+        power = periodogram(linalg.invsqrtm(shrink(mean, 1e-3)) @ spatial @ x * levels)
         if len(spatial) > _MAX_CHANNELS:
             spatial = principal_components(mean, _MAX_CHANNELS) @ spatial
         leaks = _leaks(power.amax(0), (first, last), start, stop)
@@ -132,24 +131,6 @@ def _signal_channels(trials: Trials, variances: NDArray) -> NDArray:
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
     moving = live & ~find_triggers(trials, variances)
     return moving if moving.any() else live
-
-
-def _periodogram(x: Tensor) -> Tensor:
-    """Each channel's mean power ``(C, T)`` at the frequencies of the coefficients."""
-    n = x.shape[-1]
-    window = torch.hann_window(n + 2, periodic=False, dtype=x.dtype, device=x.device)[1:-1]
-    spectra = (torch.fft.rfft(part * window, 2 * n)[..., :n] for part in x.split(16))
-    return sum(s.abs().square().sum(0) for s in spectra) / (len(x) * window.square().sum())
-
-
-def _occupied(power: Tensor, start: int, stop: int) -> tuple[int, int]:
-    """The range without its ends that an earlier filter has emptied."""
-    power = power[:, start:stop]
-    typical = (power / power.mean(-1, keepdim=True)).nanmedian(0).values
-    places = (typical >= _STOPBAND * typical.quantile(0.9)).nonzero()[:, 0].tolist()
-    if len(places) < _MIN_COEFFICIENTS:
-        return start, stop
-    return start + places[0], start + places[-1] + 1
 
 
 def _leaks(power: Tensor, band: tuple[int, int], start: int, stop: int) -> Tensor:

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Hashable, Sequence
-from contextlib import nullcontext
-from typing import Any, ClassVar, Self
+from contextlib import nullcontext, suppress
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -18,17 +18,20 @@ from riemspd.estimators.inputs import Trials, open_trials
 from riemspd.estimators.interpret import covarying_patterns
 from riemspd.estimators.layout import Layout
 from riemspd.estimators.neural.alignment import Alignment, network_outputs
+from riemspd.estimators.neural.building import build, describe, find_model, is_a
 from riemspd.estimators.neural.examples import Examples
-from riemspd.estimators.neural.fitting import begin, train
 from riemspd.estimators.neural.loop import Net
-from riemspd.estimators.neural.network import Network, as_network
-from riemspd.estimators.neural.options import find_model, split_options
+from riemspd.estimators.neural.network import Network, PublishedNetwork, as_network
+from riemspd.estimators.neural.options import split_options
 from riemspd.estimators.neural.seeding import Randomness
-from riemspd.estimators.neural.statistics import thinned
+from riemspd.estimators.neural.start import start_from_data
+from riemspd.estimators.neural.statistics import measure_norms, thinned
 from riemspd.estimators.neural.training import DEFAULT_RATE, Training
+from riemspd.estimators.neural.validation import hold_out, is_auto
 from riemspd.estimators.screen import Screen
 from riemspd.estimators.steps import Step
 from riemspd.models.base import Model
+from riemspd.models.published import Architecture
 from riemspd.nn import statistics_over
 from riemspd.nn.inputs import check_range, check_sizes
 
@@ -54,6 +57,7 @@ class NetworkEstimator(Step, DomainEstimator):
         self,
         model: str | type[nn.Module] | nn.Module,
         *,
+        init: Literal["data", "random"] = "data",
         validation: Any = "auto",
         max_epochs: int | None = None,
         lr: float = DEFAULT_RATE,
@@ -68,6 +72,7 @@ class NetworkEstimator(Step, DomainEstimator):
         **options: Any,
     ) -> None:
         self.model = model
+        self.init = init
         self.validation = validation
         self.max_epochs = max_epochs
         self.lr = lr
@@ -137,7 +142,7 @@ class NetworkEstimator(Step, DomainEstimator):
         return self
 
     def transform(self, X: Any, *, domains: Any = None) -> NDArray:
-        """The learned features ``(trials, features)``: what the last linear layer sees."""
+        """The learned features ``(trials, features)``: what the last layer sees."""
         return self._apply(X, domains, features=True).numpy()
 
     def fit_transform(self, X: Any, y: Any, **arguments: Any) -> NDArray:
@@ -149,11 +154,6 @@ class NetworkEstimator(Step, DomainEstimator):
             domains = np.full(len(y), self.domains_[0])
         with already_warned():
             return self.transform(X, domains=domains if self.domains_ else None)
-
-    @property
-    def n_features_out_(self) -> int:  # type: ignore[override]
-        """The length of the features."""
-        return as_network(self.module_).linear_layers[-1].in_features
 
     @property
     def whiteners_(self) -> dict[Hashable, Tensor]:
@@ -173,8 +173,7 @@ class NetworkEstimator(Step, DomainEstimator):
 
     def _has_channels(self, trials: Trials) -> bool:
         """A user's own module may also take vectors, subspaces or any symmetric matrices."""
-        model = find_model(self.model, {})
-        ours = issubclass(model if isinstance(model, type) else type(model), Model)
+        ours = is_a(find_model(self.model), Model)
         if trials.matrices:
             return ours or bool(could_be_covariances(trials.take(slice(0, 1))).all())
         return trials.n_samples >= max(_FEWEST_SAMPLES, 0 if ours else trials.layout.shape[-1])
@@ -184,11 +183,14 @@ class NetworkEstimator(Step, DomainEstimator):
         check_sizes(max_epochs=epochs, batch_size=self.batch_size)
         check_range("lr", self.lr, low=1e-30)
         check_range("weight_decay", self.weight_decay)
+        if self.init not in ("data", "random"):
+            raise ValueError(f'init must be "data" or "random", got {self.init!r}.')
         options, device = (
             split_options(self._options, type(self).__name__),
             torch.device(self.device),
         )
-        model, given = find_model(self.model, options.model), options.model
+        model, given = find_model(self.model), options.model
+        from_data = self.init == "data" and isinstance(model, type) and is_a(model, Architecture)
         if options.own.get("warm_start") and hasattr(self, "module_"):
             model, given = self.module_, {}
         whitened = examples.ids is not None
@@ -198,32 +200,50 @@ class NetworkEstimator(Step, DomainEstimator):
                 "the signals, so its weights do not suit these. Pass domains= or transductive=True "
                 "to both fits, or to neither."
             )
-        training = Training(
-            self._net,
-            self.max_epochs,
-            self.batch_size,
-            self.lr,
-            self.weight_decay,
-            self.callbacks or (),
-            self.verbose,
-            Randomness(self.random_state, device),
-            options.skorch,
-        )
-        validation = self.validation
+        validation, callbacks = self.validation, self.callbacks or ()
         if "train_split" in options.own:
             validation = options.own["train_split"] or None
-        ours = issubclass(model if isinstance(model, type) else type(model), Model)
-        with checks.explaining(_noting_whitening) if whitened and not ours else nullcontext():
-            beginning = begin(model, given, examples, n_outputs, training, device)
-            result = train(beginning, examples, training, validation)
-        self.module_ = result.network.module.eval()
+        kept, held_out = hold_out(examples, validation, callbacks)
+        data, randomness = (
+            describe(examples.trials, n_outputs),
+            Randomness(self.random_state, device),
+        )
+        explained = whitened and not is_a(model, Model)
+        with checks.explaining(_noting_whitening) if explained else nullcontext():
+            network = build(model, given, data, kept, randomness, device)
+            kept, held_out = kept.prepared_by(network), held_out and held_out.prepared_by(network)
+            from_data = from_data and isinstance(network, PublishedNetwork)
+            if from_data and isinstance(model, type):
+                start_from_data(network, kept, data, self.batch_size, randomness)
+            training = Training(
+                self._net,
+                self.max_epochs,
+                self.batch_size,
+                self.lr,
+                self.weight_decay,
+                callbacks,
+                self.verbose,
+                randomness,
+                options.skorch,
+                shuffle=options.own.get("iterator_train__shuffle", True),
+                from_data=from_data,
+                to_start=from_data or hasattr(model, "expects_whitened"),
+                stops_early=not is_auto(validation),
+            )
+            self.history_, self.n_epochs_ = training.run(network, kept, held_out)
+            # Held-out domains are stored too, so their statistics are needed.
+            everything = examples.prepared_by(network) if held_out else kept
+            measure_norms(network, everything, self.batch_size, randomness)
+        self.module_ = network.module.eval()
         self.module_.expects_whitened = whitened
-        self.history_, self.n_epochs_ = result.history, result.n_epochs
 
     @torch.no_grad()
     def _describe(self, whitened: Trials, members: Groups) -> None:
-        """Keep the training domains' mean features, and the spatial patterns."""
+        """Keep the features' number and their means in each domain, and the spatial patterns."""
         network, self.patterns_ = as_network(self.module_), None
+        with suppress(ValueError):  # a module that has no features says so in transform
+            first = network.prepare(whitened.take(slice(1)))
+            self.n_features_out_ = network.features(first).shape[1]
         if self.alignment_ is not None:
             self.alignment_ = self.alignment_.with_features(network, whitened, members)
         if whitened.n_samples == 1 and not whitened.matrices:  # vectors have no covariance

@@ -72,6 +72,7 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
         self,
         model: str | type[nn.Module] | nn.Module,
         *,
+        init: Literal["data", "random"] = "data",
         validation: Any = "auto",
         max_epochs: int | None = None,
         lr: float = DEFAULT_RATE,
@@ -88,6 +89,7 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
     ) -> None:
         super().__init__(
             model,
+            init=init,
             validation=validation,
             max_epochs=max_epochs,
             lr=lr,

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import skorch.dataset
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from riemspd.estimators.inputs import Trials
@@ -61,6 +63,13 @@ class Examples(skorch.dataset.Dataset):
     def y(self) -> Tensor:
         """The targets of the rows."""
         return self.targets[self.rows]
+
+    def groups(self) -> list[NDArray]:
+        """For each group, the positions of its trials among the examples."""
+        if self.folds is None:
+            return []
+        ids = self.folds[self.rows].numpy()
+        return [np.flatnonzero(ids == group) for group in np.unique(ids)]
 
     def only(self, index: Any) -> Self:
         """The examples at ``index``."""
@@ -118,10 +127,13 @@ def batch_on(batch: Batch, device: torch.device) -> Batch:
 class Batches:
     """Shuffled batches of about ``batch_size`` trials, none much smaller than the others.
 
-    With several domains, a batch is made of groups of trials from one domain each.
+    With several domains, a batch is made of groups of trials from one domain each. Without a
+    ``generator``, nothing is shuffled.
     """
 
-    def __init__(self, dataset: Examples, batch_size: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, dataset: Examples, batch_size: int, generator: torch.Generator | None
+    ) -> None:
         self.dataset, self.generator = dataset, generator
         self.members = _by_domain(dataset)
         size = _GROUP if len(self.members) > 1 else batch_size
@@ -145,6 +157,8 @@ class Batches:
             yield torch.cat([groups[i] for i in chosen.tolist()])
 
     def _shuffled(self, count: int) -> Tensor:
+        if self.generator is None:
+            return torch.arange(count)
         return torch.randperm(count, generator=self.generator)
 
 

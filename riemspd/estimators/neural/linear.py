@@ -24,7 +24,6 @@ class LinearFit(NamedTuple):
     mean: Tensor
     coding: Coding
     held_out: NDArray  # (trials, k), each from the fit that left the trial out
-    correlation: float  # of those outputs with the targets
 
     def layer(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of a linear layer that gives calibrated logits or predictions."""
@@ -34,20 +33,31 @@ class LinearFit(NamedTuple):
         return weight, offset - weight.double() @ self.mean.double()
 
 
-def fit_linear(
-    features: Tensor, y: NDArray, n_outputs: int, weights: NDArray, groups: list[NDArray]
-) -> LinearFit:
-    """The ridge regression whose held-out outputs correlate best with ``y``.
+def code_targets(y: NDArray, weights: NDArray, n_outputs: int) -> Coding:
+    """Integer classes ``(trials,)``, or continuous targets ``(trials, n_outputs)``, as numbers."""
+    weights = weights / weights.mean()
+    return ClassCoding(y, weights, n_outputs) if y.ndim == 1 else NumberCoding(y, weights)
+
+
+def least_squares(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The weight ``(k, features)`` that gives targets from features minus a mean, and that mean.
+
+    The weakest penalty shares the weight equally among features that say the same.
+    """
+    folds = Folds.make(np.zeros(len(features), int), [])
+    ridge = Ridge(features.double(), targets, targets.new_ones(len(features)), folds)
+    return ridge.coefficients(_PENALTIES[:1])[0].T, ridge.mean
+
+
+def fit_linear(features: Tensor, coding: Coding, groups: list[NDArray]) -> LinearFit:
+    """The ridge regression whose held-out outputs correlate best with the targets.
 
     Args:
         features: ``(trials, features)`` on the CPU.
-        y: integer classes ``(trials,)``, or continuous targets ``(trials, n_outputs)``.
-        n_outputs: the number of classes or targets.
-        weights: a positive weight for each trial.
+        coding: the targets, and a positive weight for each trial.
         groups: the indices of each group's trials, which are held out together.
     """
-    weights, folds = weights / weights.mean(), Folds.make(y, groups)
-    coding = ClassCoding(y, weights, n_outputs) if y.ndim == 1 else NumberCoding(y, weights)
+    y, weights, folds = coding.y, coding.weights, Folds.make(coding.y, groups)
     targets = coding.targets
     ridge = Ridge(features, features.new_tensor(targets), features.new_tensor(weights), folds)
     outputs = np.empty((len(y), len(_PENALTIES), targets.shape[1]))
@@ -59,4 +69,4 @@ def fit_linear(
     # If each fold has a class to itself, the held-out outputs vanish and give no scale.
     size = sizes[best] if np.isfinite(sizes[best]) else 1.0
     coefficients = ridge.coefficients([_PENALTIES[best]])[0].double() / size
-    return LinearFit(coefficients, ridge.mean, coding, outputs[:, best] / size, correlations[best])
+    return LinearFit(coefficients, ridge.mean, coding, outputs[:, best] / size)

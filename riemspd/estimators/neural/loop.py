@@ -14,10 +14,9 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from riemspd import checks
-from riemspd.estimators.neural.examples import Batch, Batches, Examples, InOrder, batch_on
+from riemspd.estimators.neural.examples import Batch, Batches, Examples, batch_on
 from riemspd.estimators.neural.network import Network, as_network
 from riemspd.estimators.neural.seeding import Randomness
-from riemspd.estimators.neural.statistics import measure_domains
 
 _RESOLVED = 100  # roundings of its mean by which a target must vary
 
@@ -50,15 +49,14 @@ class Net(NeuralNet):
     def torch_compile(self, module: nn.Module, name: str) -> nn.Module:
         return module  # it would hide the names; infer compiles what training runs
 
-    @torch.no_grad()
-    def get_ready(self, examples: Examples, validating: bool) -> None:
-        """Measure what a validation before the first step relies on."""
-        network = self.network_
-        self.module_.eval()
-        if validating:
-            measure_domains(network, examples)
-        if validating and network.centers_features and examples.ids is not None:
-            network.mean_features = network.features(self._some(examples)[0]["z"]).mean(0)
+    def get_ready(self, examples: Examples) -> None:
+        """Check that the criterion suits the examples."""
+        weights = examples.weights[examples.rows]
+        if not hasattr(self.criterion_, "reduction") and weights.min() < weights.max():
+            raise ValueError(
+                "The criterion has no reduction, so it cannot weigh trials. Give it one, or pass "
+                "class_weight=None and no sample_weight."
+            )
 
     def _some(self, examples: Examples) -> Batch:
         batch = next(iter(Batches(examples, self.batch_size, self.randomness.generator)))
@@ -83,20 +81,12 @@ class Net(NeuralNet):
             return outputs(self.network_, x["z"], x.get("ids"))
 
     def get_loss(self, y_pred: Any, y_true: Any, X: Any = None, training: bool = False) -> Tensor:
-        return self.losses(y_pred, y_true, X["weights"]).mean()
-
-    def losses(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        """Each trial's weighted loss, or the batch's if the criterion gives no more."""
-        inputs, targets = batch_on(({"weights": weights}, targets), outputs.device)
-        losses = self.criterion_(*self._compared(outputs, targets))
-        return losses.reshape(len(outputs) if losses.ndim else 1, -1).mean(1) * inputs["weights"]
-
-    @torch.no_grad()
-    def evaluate(self, examples: Examples) -> Tensor:
-        """The loss of each example, on the CPU."""
-        self.module_.eval()
-        batches = InOrder(examples, self.batch_size)
-        return torch.cat([self.losses(self.infer(x), y, x["weights"]) for x, y in batches]).cpu()
+        """The weighted mean of the trials' losses, in training with the model's own penalty."""
+        inputs, targets = batch_on((dict(X), y_true), y_pred.device)
+        losses = self.criterion_(*self._compared(y_pred, targets))
+        losses = losses.reshape(len(y_pred) if losses.ndim else 1, -1).mean(1)
+        penalty = self.network_.penalty(inputs["z"]) if training else None
+        return ((losses if penalty is None else losses + penalty) * inputs["weights"]).mean()
 
     def run_single_epoch(
         self, iterator: Any, training: bool, prefix: str, step_fn: Any, **fit_params: Any
@@ -162,9 +152,9 @@ class RegressorNet(Net, NeuralNetRegressor):
         return step
 
     @torch.no_grad()
-    def get_ready(self, examples: Examples, validating: bool) -> None:
+    def get_ready(self, examples: Examples) -> None:
         """Also move an untrained last layer, which suits standardised targets, to their unit."""
-        super().get_ready(examples, validating)
+        super().get_ready(examples)
         spread = examples.y.std(0, correction=0)
         like = self.network_.weight.real
         rounding = examples.y.mean(0).abs() * torch.finfo(like.dtype).eps
@@ -175,6 +165,7 @@ class RegressorNet(Net, NeuralNetRegressor):
             )
         self.target_mean = examples.y.mean(0).to(like)
         self.target_scale = spread.where(spread > 0, 1).to(like)
+        self.module_.eval()
         x, y = self._some(examples)
         outputs, layer = self.infer(x), self.network_.linear_layers[-1]
         if layer.bias is None or outputs.shape[1:] != layer.bias.shape:

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from riemspd.estimators.inputs import Trials
 from riemspd.estimators.steps import on_device
-from riemspd.models.base import Model
+from riemspd.models import Model, TSMNet
+from riemspd.models.published import Architecture
 from riemspd.nn import DomainBatchNorm
 from riemspd.stats.scale import unit_known
 
@@ -20,7 +21,8 @@ class _Reached(Exception):
 class Network:
     """Any module that maps trials to outputs. With a ``DomainBatchNorm`` it also takes domains.
 
-    ``ids`` holds an integer for each trial's domain, or is None.
+    ``ids`` holds an integer for each trial's domain, or is None. ``norm`` is the layer that keeps
+    statistics for each domain, or None.
     """
 
     #: Whether the estimator removes each domain's mean from the features.
@@ -28,20 +30,15 @@ class Network:
 
     def __init__(self, module: Any) -> None:
         self.module = module
-        self.mean_features: Tensor | None = None  # of the latest training batches
+        norms = [layer for layer in module.modules() if isinstance(layer, DomainBatchNorm)]
+        if len(norms) > 1:
+            raise ValueError(f"The module has {len(norms)} DomainBatchNorm layers. Keep one.")
+        self.norm = norms[0] if norms else None
 
     @property
     def weight(self) -> Tensor:
         """A parameter, for its device and precision."""
         return next(self.module.parameters())
-
-    @property
-    def norm(self) -> DomainBatchNorm | None:
-        """The layer that keeps statistics for each domain."""
-        norms = [layer for layer in self.module.modules() if isinstance(layer, DomainBatchNorm)]
-        if len(norms) > 1:
-            raise ValueError(f"The module has {len(norms)} DomainBatchNorm layers. Keep one.")
-        return norms[0] if norms else None
 
     @property
     def linear_layers(self) -> list[nn.Linear]:
@@ -52,9 +49,10 @@ class Network:
         return layers
 
     @property
-    def undecayed(self) -> list[str]:
-        """The names of the parameters that weight decay must leave alone."""
-        return Model.undecayed(self.module)
+    def last_layer(self) -> nn.Module:
+        """The last linear layer, or if there is none, the last layer that has weights."""
+        layers = [m for m in self.module.modules() if list(m.parameters(recurse=False))]
+        return ([m for m in layers if isinstance(m, nn.Linear)] or layers)[-1]
 
     def fit_statistics(self, trials: Trials) -> None:
         """Measure what :meth:`prepare` needs."""
@@ -70,11 +68,17 @@ class Network:
 
     def head(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
         """The outputs for prepared trials."""
-        return self.module(z) if ids is None or self.norm is None else self.module(z, ids)
+        if ids is None or self.norm is None:
+            return self.module(z)
+        return _with_domains(self.module, z, ids)
+
+    def penalty(self, z: Tensor) -> Tensor | None:
+        """What training adds to the loss of each prepared trial, if anything."""
+        return None
 
     def features(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
-        """What the last layer sees."""
-        return self.input_of(self.linear_layers[-1], z, ids)
+        """What the last layer sees, ``(trials, features)``."""
+        return self.input_of(self.last_layer, z, ids).flatten(1)
 
     def matrices(self, z: Tensor, ids: Tensor | None) -> Tensor:
         """What :attr:`norm` sees."""
@@ -99,20 +103,7 @@ class Network:
 
 
 class ModelNetwork(Network):
-    """A :class:`riemspd.models.base.Model`."""
-
-    def __init__(self, module: Model) -> None:
-        super().__init__(module)
-        self.has_features = type(module).head is Model.head  # a user's own may skip them
-        self.centers_features = self.has_features and not module.takes_domains
-
-    @property
-    def norm(self) -> DomainBatchNorm | None:
-        return self.module.norm if self.module.takes_domains else None
-
-    @property
-    def undecayed(self) -> list[str]:
-        return self.module.undecayed()
+    """A :class:`riemspd.models.Model`."""
 
     def fit_statistics(self, trials: Trials) -> None:
         with unit_known():
@@ -133,18 +124,35 @@ class ModelNetwork(Network):
             return self.module.prepare(on_device(x, self.weight.device))
 
     def head(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
-        return self.module.head(z, ids) if self.module.takes_domains else self.module.head(z)
+        if ids is None or self.norm is None:
+            return self.module.head(z)
+        return _with_domains(self.module.head, z, ids)
+
+    def penalty(self, z: Tensor) -> Tensor | None:
+        return self.module.penalty(z)
+
+
+class PublishedNetwork(ModelNetwork):
+    """One of riemspd's architectures, which gives its features without a hook."""
+
+    def __init__(self, module: Architecture) -> None:
+        super().__init__(module)
+        self.centers_features = self.norm is None
+        self.mean_features: Tensor | None = None  # of the latest training batches
+
+    def head(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
+        return self.module.head(z, None if self.norm is None else ids)
 
     def features(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
-        if not self.has_features:
-            return super().features(z, ids)
-        return self.module.features(z, ids if self.module.takes_domains else None)
+        return self.module.features(z, None if self.norm is None else ids)
 
     def matrices(self, z: Tensor, ids: Tensor | None) -> Tensor:
-        return self.module.matrices(z)
+        if isinstance(self.module, TSMNet):  # it does not call its batch norm as layer(x)
+            return self.module.matrices(z)
+        return super().matrices(z, ids)
 
     def batch_outputs(self, z: Tensor, ids: Tensor | None = None) -> Tensor:
-        if ids is None or not self.centers_features:
+        if ids is None or self.norm is not None:
             return self.head(z, ids)
         features = self.features(z)
         mean = features.mean(0)
@@ -161,4 +169,16 @@ class ModelNetwork(Network):
 
 def as_network(module: nn.Module) -> Network:
     """``module`` behind the interface that training and prediction use."""
+    if isinstance(module, Architecture) and type(module).head is Architecture.head:
+        return PublishedNetwork(module)
     return ModelNetwork(module) if isinstance(module, Model) else Network(module)
+
+
+def _with_domains(layer: Any, x: Tensor, ids: Tensor) -> Tensor:
+    """Call what holds the domain batch norm. A ``Sequential`` is followed down to that layer."""
+    if getattr(type(layer), "forward", None) is nn.Sequential.forward:
+        for part in layer:
+            holds = any(isinstance(m, DomainBatchNorm) for m in part.modules())
+            x = _with_domains(part, x, ids) if holds else part(x)
+        return x
+    return layer(x, ids)

@@ -1,21 +1,23 @@
 """The arguments that are passed on: to the model, or to skorch."""
 
 import copy
-import difflib
 from typing import Any, NamedTuple
 
-from torch import nn
-
-from riemspd import models
-from riemspd.models.base import Model
-
-_SKORCH = ("optimizer", "criterion", "callbacks", "iterator_train", "iterator_valid", "compile")
-_SKORCH_PLAIN = ("use_caching", "torch_load_kwargs")
+_SKORCH = ("callbacks", "compile", "criterion", "optimizer")  # each with its own __ arguments
+_OWN = ("iterator_train__shuffle", "train_split", "warm_start")
+_BATCHES = (
+    "Batches are made so that each domain has enough trials in them. Set batch_size, and to count "
+    "some trials more, class_weight or sample_weight."
+)
 _REMEDIES = {
-    "dataset": "Pass the Dataset to fit, as X.",
-    "predict_nonlinearity": "Apply it to module_'s outputs; predict_proba takes their softmax.",
     "classes": "They are those of y.",
+    "dataset": "Pass the Dataset to fit, as X.",
+    "iterator_train": _BATCHES,
+    "iterator_valid": _BATCHES,
     "module": "Pass it first, as model.",
+    "predict_nonlinearity": "Apply it to module_'s outputs; predict_proba takes their softmax.",
+    "torch_load_kwargs": "Pass them to torch.load, and its result to module_.load_state_dict.",
+    "use_caching": "Pass it to the scoring callback.",
 }
 
 
@@ -28,39 +30,20 @@ class Options(NamedTuple):
 
 
 def split_options(options: dict[str, Any], estimator: str) -> Options:
-    """Sort an estimator's further keywords by whom they are for."""
+    """Sort an estimator's further keywords by whom they are for, and refuse any others."""
     found = Options({}, {}, {})
     for name, value in options.items():
         owner, _, argument = name.partition("__")
         if owner in ("module", "model") and argument:
             found.model[argument] = copy.deepcopy(value)
-        elif owner in _SKORCH or name in _SKORCH_PLAIN:
+        elif owner in _SKORCH:
             found.skorch[name] = value
-        elif name in ("train_split", "warm_start"):
+        elif name in _OWN:
             found.own[name] = value
         else:
             remedy = f"For an argument of the model, write module__{argument or name}."
-            raise TypeError(f"{estimator} has no argument {name!r}. {_REMEDIES.get(owner, remedy)}")
+            raise TypeError(
+                f"{estimator} has no argument {name!r}. {_REMEDIES.get(owner, remedy)} Of skorch's "
+                f"options it takes {', '.join(_SKORCH + _OWN)}."
+            )
     return found
-
-
-def find_model(model: Any, given: dict[str, Any]) -> type[nn.Module] | nn.Module:
-    """The class or the instance that ``model`` stands for."""
-    if isinstance(model, str):
-        known = {name: getattr(models, name) for name in models.__all__}
-        known = {k: v for k, v in known.items() if isinstance(v, type) and issubclass(v, Model)}
-        if model not in known:
-            close = difflib.get_close_matches(model, known, 1) or list(known)
-            raise ValueError(f"riemspd.models has no {model!r}. Try {' or '.join(close)}.")
-        return known[model]
-    if isinstance(model, nn.Module) and given:
-        raise ValueError(
-            f"module__{next(iter(given))} cannot change a model that is already built. Pass the "
-            f"class, {type(model).__name__}."
-        )
-    if not issubclass(model if isinstance(model, type) else type(model), nn.Module):
-        raise TypeError(
-            "model must be a class of riemspd.models or its name, or any torch module or its "
-            f"class, got {model!r}."
-        )
-    return model

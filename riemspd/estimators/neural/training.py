@@ -1,4 +1,4 @@
-"""One run of gradient descent: its length, schedule, decay and stopping."""
+"""One run of gradient descent: its length, rates, decay and stopping."""
 
 import copy
 import math
@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.callbacks.scoring import ScoringBase
 from skorch.helper import predefined_split
+from skorch.history import History
 from skorch.utils import noop
-from torch import Tensor
+from torch import nn
 from torch.optim.lr_scheduler import LambdaLR
-from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
+from riemspd.estimators.neural.decay import DecayToStart
 from riemspd.estimators.neural.examples import Batches, Examples, InOrder
 from riemspd.estimators.neural.loop import Net
 from riemspd.estimators.neural.network import Network
@@ -31,6 +32,7 @@ _MIN_EPOCHS, _MIN_STEPS = 10, 60
 _ADAM_EPS = 1e-5
 _WARM_UP = 0.1  # the share of the steps over which the rate rises
 _PATIENCE = 1 / 3  # the share of the epochs for which the validation loss may fail to improve
+_HEAD, _BODY = 1.0, 1.0
 
 
 class _Progress(Callback):
@@ -48,22 +50,23 @@ class _Progress(Callback):
         return {"bar": None}
 
 
-class KeepBest(EarlyStopping):
-    """Early stopping at the best weights, of which the initial ones are the first candidate."""
+class Record(NamedTuple):
+    """skorch's history of a run, and the number of its epochs behind the final weights."""
 
-    initial_losses_: Tensor
-
-    def on_train_begin(self, net: Net, X: Any = None, **kwargs: Any) -> None:
-        super().on_train_begin(net, **kwargs)
-        if self.monitor == "valid_loss":
-            self.initial_losses_ = net.evaluate(net.get_split_datasets(X)[1])
-            self.dynamic_threshold_ = self._calc_new_threshold(self.initial_losses_.mean().item())
-            self.best_model_weights_ = copy.deepcopy(net.module_.state_dict())
+    history: History
+    n_epochs: int
 
 
 @dataclass
 class Training:
-    """The settings of a fit. ``options`` are skorch's own, such as ``optimizer__betas``."""
+    """The settings of a fit.
+
+    Attributes:
+        options: skorch's own, such as ``optimizer__betas``.
+        from_data: whether the weights were started from the data, which lowers the rates.
+        to_start: whether decay goes towards the first weights, rather than towards zero.
+        stops_early: whether to stop by the loss of held-out trials, if there are any.
+    """
 
     net: type[Net]
     max_epochs: int | None
@@ -74,131 +77,104 @@ class Training:
     verbose: bool
     randomness: Randomness
     options: dict[str, Any]
+    shuffle: bool
+    from_data: bool
+    to_start: bool
+    stops_early: bool
 
-    def epochs(self, examples: Examples) -> int:
-        """The number of epochs that the schedule spans."""
-        batches = Batches(examples, self.batch_size, self.randomness.generator)
-        return self.max_epochs or max(_MIN_EPOCHS, math.ceil(_MIN_STEPS / len(batches)))
-
-    def run(
-        self,
-        network: Network,
-        examples: Examples,
-        held_out: Examples | None = None,
-        stop_after: int | None = None,
-    ) -> Net:
+    def run(self, network: Network, examples: Examples, held_out: Examples | None) -> Record:
         """Train while the rate rises linearly and then falls along a cosine."""
-        epochs, name = self.epochs(examples), type(network.module).__name__
-        with tqdm(
-            total=stop_after or epochs, desc=name, unit="epoch", disable=not self.verbose
-        ) as bar:
-            net = self._net(network, examples, held_out, epochs, bar)
+        n_batches = len(Batches(examples, self.batch_size, self.randomness.generator))
+        epochs = self.max_epochs or max(_MIN_EPOCHS, math.ceil(_MIN_STEPS / n_batches))
+        steps, name = epochs * n_batches, type(network.module).__name__
+        with tqdm(total=epochs, desc=name, unit="epoch", disable=not self.verbose) as bar:
+            net = self.net(
+                network.module,
+                max_epochs=epochs,
+                batch_size=self.batch_size,
+                lr=self.lr,
+                iterator_train=Batches,
+                iterator_train__generator=self.randomness.generator if self.shuffle else None,
+                iterator_valid=InOrder,
+                train_split=None if held_out is None else predefined_split(held_out),
+                callbacks=self._callbacks(steps, epochs if held_out else None, bar),
+                verbose=self.verbose,
+                device=str(network.weight.device),
+                **self.net.defaults | self._options(network.module, steps),
+            )
+            net.initialize().randomness = self.randomness
+            net.get_ready(examples)
+            stoppers = [c for _, c in net.callbacks_ if isinstance(c, EarlyStopping)]
             net.notify("on_train_begin", X=examples, y=None)
             try:
-                net.fit_loop(examples, epochs=stop_after)
+                net.fit_loop(examples)
             except KeyboardInterrupt:  # skorch's way to stop early; its fit would swallow Ctrl-C
-                stoppers = (c for _, c in net.callbacks_ if isinstance(c, EarlyStopping))
                 if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
                     raise
                 bar.total = bar.n
             net.notify("on_train_end", X=examples, y=None)
         network.module.zero_grad()
-        return net
+        restored = (stopper.best_epoch_ for stopper in stoppers if stopper.load_best)
+        return Record(net.history, next(restored, len(net.history)))
 
-    def _net(
-        self,
-        network: Network,
-        examples: Examples,
-        held_out: Examples | None,
-        epochs: int,
-        bar: tqdm,
-    ) -> Net:
-        options = self._iterators() | copy.deepcopy(self.options)
-        options.setdefault("optimizer", RiemannianAdam)
+    def _options(self, module: nn.Module, steps: int) -> dict[str, Any]:
+        """The user's options over ours, with a group of its own for each parameter that differs."""
+        options = {"optimizer": RiemannianAdam} | copy.deepcopy(self.options)
         options.pop("criterion__weight", None)  # it is among the examples' weights
-        iterator = options["iterator_train"]
-        prefix = "iterator_train__"
-        arguments = {k.removeprefix(prefix): v for k, v in options.items() if k.startswith(prefix)}
-        steps = epochs * len(iterator(examples, **{"batch_size": self.batch_size} | arguments))
+        own = self._rates(module) if self.from_data else {}
         if issubclass(options["optimizer"], RiemannianAdam):
-            options = {"optimizer__eps": _ADAM_EPS} | self._decay(steps) | options
-        groups = options.get("optimizer__param_groups", ())
-        options["optimizer__param_groups"] = _sparing(groups, network.undecayed)
-        net = self.net(
-            network.module,
-            max_epochs=epochs,
-            batch_size=self.batch_size,
-            lr=self.lr,
-            train_split=None if held_out is None else predefined_split(held_out),
-            callbacks=self._callbacks(steps, epochs if held_out else None, bar),
-            verbose=self.verbose,
-            device=str(network.weight.device),
-            **self.net.defaults | options,
-        )
-        net.initialize().randomness = self.randomness
-        weights = examples.weights[examples.rows]
-        if not hasattr(net.criterion_, "reduction") and weights.min() < weights.max():
-            raise ValueError(
-                "The criterion has no reduction, so it cannot weigh trials. Give it one, or pass "
-                "class_weight=None and no sample_weight."
-            )
-        net.get_ready(examples, validating=held_out is not None)
-        return net
+            # Below the default rate it weakens, or it would erase what a small rate keeps.
+            decay = 0 if self.to_start else self._decay(steps) / max(self.lr, DEFAULT_RATE)
+            options = {
+                "optimizer__eps": _ADAM_EPS,
+                "optimizer__weight_decay": decay,
+                "optimizer__decoupled_weight_decay": True,
+            } | options
+            # Zero is no neutral value for a gain, a wavelet's centre or a shrinkage.
+            for name in (name for name, p in module.named_parameters() if p.ndim < 2):
+                own[name] = own.get(name, {}) | {"weight_decay": 0}
+        groups = list(options.get("optimizer__param_groups", ()))
+        for name, settings in own.items():
+            settings |= next((group for pattern, group in groups if fnmatch(name, pattern)), {})
+        return options | {"optimizer__param_groups": [*own.items(), *groups]}
 
-    def _iterators(self) -> dict[str, Any]:
-        """Our batches, unless the user's arguments are meant for torch's ``DataLoader``."""
-        given = {name for name in self.options if name.startswith("iterator_train")}
-        found: dict[str, Any] = {"iterator_train": DataLoader, "iterator_train__shuffle": True}
-        if not given:
-            found = {"iterator_train": Batches}
-        if "iterator_train" in given and self.options["iterator_train"] is not DataLoader:
-            found = {}
-        elif given & {"iterator_train__sampler", "iterator_train__batch_sampler"}:
-            del found["iterator_train__shuffle"]
-        if found:
-            found["iterator_train__generator"] = self.randomness.generator
-        if not any(name.startswith("iterator_valid") for name in self.options):
-            found["iterator_valid"] = InOrder
-        return found
+    def _rates(self, module: nn.Module) -> dict[str, dict[str, float]]:
+        """Adam moves every entry alike, so the step of a wide layer would swamp its start."""
+        rates = {name: {"lr": self.lr * _BODY} for name, _ in module.named_parameters()}
+        for name, layer in module.named_modules():
+            if isinstance(layer, nn.Linear):
+                rates[f"{name}.weight"] = {"lr": _HEAD * self.lr / math.sqrt(layer.in_features)}
+        return rates
 
-    def _decay(self, steps: int) -> dict[str, Any]:
-        """Spread over the whole run, so that a long one is not held back more.
-
-        Below the default rate it weakens with the rate, or it would erase what a small one keeps.
-        """
-        total_rate = max(self.lr, DEFAULT_RATE) * max(steps, _MIN_STEPS) / 2
-        return {
-            "optimizer__weight_decay": self.weight_decay / total_rate,
-            "optimizer__decoupled_weight_decay": True,
-        }
+    def _decay(self, steps: int) -> float:
+        """The decay of one step at the peak rate, which is twice the mean rate."""
+        return 2 * self.weight_decay / max(steps, _MIN_STEPS)
 
     def _callbacks(self, steps: int, validated_epochs: int | None, bar: tqdm) -> list[Any]:
         """Ours and then the user's, whose schedule or early stopping replaces ours."""
         theirs = copy.deepcopy(list(self.callbacks))
-        bare = [item[1] if isinstance(item, tuple | list) else item for item in theirs]
-        kinds = [item if isinstance(item, type) else type(item) for item in bare]
+        kinds = [item if isinstance(item, type) else type(item) for item in unnamed(theirs)]
         ours: list[Any] = [("progress", _Progress(bar))]
+        if self.to_start and self.weight_decay:
+            ours.append(("decay", DecayToStart(self._decay(steps))))
         if not any(issubclass(kind, LRScheduler) for kind in kinds):
             rate = partial(_rate, steps=steps)
             schedule = LRScheduler(LambdaLR, lr_lambda=rate, step_every="batch", event_name=None)
             ours.append(("one_cycle", schedule))
-        if validated_epochs and not any(issubclass(kind, EarlyStopping) for kind in kinds):
+        stops = any(issubclass(kind, EarlyStopping) for kind in kinds)
+        if validated_epochs and self.stops_early and not stops:
             patience = math.ceil(_PATIENCE * validated_epochs)
-            stopping = KeepBest(patience=patience, load_best=True, sink=noop)
+            stopping = EarlyStopping(patience=patience, load_best=True, sink=noop)
             # Stopping skips the later callbacks, and the last epoch needs its scores too.
             scoring = [place for place, kind in enumerate(kinds) if issubclass(kind, ScoringBase)]
             theirs.insert(max(scoring, default=-1) + 1, ("early_stopping", stopping))
         return ours + theirs
 
 
+def unnamed(callbacks: Sequence[Any]) -> list[Any]:
+    """The callbacks or their classes, of which skorch lets each come in a pair with a name."""
+    return [item[1] if isinstance(item, tuple | list) else item for item in callbacks]
+
+
 def _rate(step: int, steps: int) -> float:
     return min((step + 1) / (_WARM_UP * steps), (1 + math.cos(math.pi * step / steps)) / 2)
-
-
-def _sparing(groups: Sequence[tuple[str, dict]], undecayed: list[str]) -> list[tuple[str, dict]]:
-    """The user's groups of parameters, after one without decay for each of ``undecayed``."""
-    spared = []
-    for name in undecayed:
-        theirs = next((group for pattern, group in groups if fnmatch(name, pattern)), {})
-        spared.append((name, {"weight_decay": 0} | theirs))
-    return [*spared, *groups]

@@ -1,35 +1,66 @@
-"""Held-out trials, and the pilot run that tells how much training is worth keeping."""
+"""Which examples to hold out of training."""
 
-import copy
-import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
-from skorch.history import History
+from skorch.callbacks import EarlyStopping
+from skorch.callbacks.scoring import ScoringBase
 from torch.utils.data import Subset, TensorDataset
 
 from riemspd.estimators.folds import validation_mask
 from riemspd.estimators.neural.examples import Examples
-from riemspd.estimators.neural.network import as_network
-from riemspd.estimators.neural.start import Start, groups_of, set_linear
-from riemspd.estimators.neural.training import Training
+from riemspd.estimators.neural.training import unnamed
 
-_PILOT_SHARE = 0.2  # of the trials that the pilot run holds out: one fold of five
-_MIN_TRIALS = 10  # for a pilot run, which then holds out the two that a standard error needs
-_MIN_HELD_OUT = 20  # fewer are too noisy to stop a model that is known to learn from few trials
-_MARGIN = 2.0  # standard errors by which training must beat the start, as in a test at about 5%
+_SHARE = 0.2  # that is held out for a callback, as in skorch
 
 
-def split(examples: Examples, validation: Any) -> tuple[Examples, Examples]:
+def hold_out(
+    examples: Examples, validation: Any, callbacks: Sequence[Any]
+) -> tuple[Examples, Examples | None]:
+    """The training and the held-out examples. ``"auto"`` holds some out if a callback needs any."""
+    needy = next(filter(_needs_validation, unnamed(callbacks)), None)
+    if is_auto(validation):
+        validation = None if needy is None else _SHARE
+    if validation is None:
+        if isinstance(needy, EarlyStopping):
+            raise ValueError(
+                f"EarlyStopping watches {needy.monitor}, but no trials are held out. Leave "
+                'validation at "auto", or pass monitor="train_loss".'
+            )
+        return examples, None
+    kept, held_out = _split(examples, validation)
+    if not (len(kept) and len(held_out)):
+        raise ValueError(
+            "validation leaves no trial on one side: each group may hold a class of its own. "
+            "Pass finer groups, or validation=None."
+        )
+    return kept, held_out
+
+
+def is_auto(validation: Any) -> bool:
+    """Whether ``validation`` is left to the callbacks."""
+    return isinstance(validation, str) and validation == "auto"
+
+
+def _needs_validation(callback: Any) -> bool:
+    callback = callback() if isinstance(callback, type) else callback
+    if isinstance(callback, ScoringBase):
+        return not callback.on_train
+    monitor = getattr(callback, "monitor", None)
+    return isinstance(monitor, str) and monitor.startswith("valid_")
+
+
+def _split(examples: Examples, validation: Any) -> tuple[Examples, Examples]:
     """The training and the held-out examples, by a share, a splitter or skorch's train_split."""
     y = examples.y.numpy()
     folds = None if examples.folds is None else examples.folds[examples.rows]
     if isinstance(validation, Real):
         if not 0 < float(validation) < 1:
             raise ValueError(f"validation must be a share between 0 and 1, got {validation!r}.")
-        held = torch.from_numpy(validation_mask(y, groups_of(examples), float(validation)))
+        held = torch.from_numpy(validation_mask(y, examples.groups(), float(validation)))
         return examples.only(~held), examples.only(held)
     order = examples.rows.argsort()  # a splitter expects the trials in the order of X
     y = y[order]
@@ -56,30 +87,3 @@ def _indices(train_split: Any, y: np.ndarray) -> list[Any]:
             "validation=sklearn.model_selection.PredefinedSplit(...)."
         )
     return [part.indices for part in parts]
-
-
-def epochs_worth_training(
-    start: Start, examples: Examples, training: Training
-) -> tuple[int, History | None]:
-    """How many epochs to train for, and the history of the pilot run that decided it.
-
-    The pilot run trains a copy of the start while some trials are held out. A gain on them that is
-    within their noise counts as none, unless the model is known to learn from few trials. With too
-    few trials there is no pilot run, and the history is None.
-    """
-    kept, held_out = split(examples, _PILOT_SHARE)
-    learns_from_few = start.network.module.learns_from_few
-    if learns_from_few and len(held_out) < _MIN_HELD_OUT:
-        return training.epochs(examples), None
-    if len(examples) < _MIN_TRIALS or len(held_out) < 2:
-        return 0, None
-    network = as_network(copy.deepcopy(start.network.module))
-    set_linear(network, start.linear_fit(kept.rows))
-    net = training.run(network, kept, held_out)
-    stopper = dict(net.callbacks_)["early_stopping"]
-    if not stopper.best_epoch_:
-        return 0, net.history
-    gains = stopper.initial_losses_ - net.evaluate(held_out)
-    if not learns_from_few and gains.mean() <= _MARGIN * gains.std() / math.sqrt(len(gains)):
-        return 0, net.history
-    return math.ceil(stopper.best_epoch_ / net.max_epochs * training.epochs(examples)), net.history

@@ -126,6 +126,8 @@ def _from_filters(state: State) -> NDArray:
 def _convert_network(state: State, layout: Old) -> None:
     whitening, centering = state.pop("whitening_"), state.pop("centering_")
     state["alignment_"] = state["screen_"] = None
+    if linear := [layer for layer in state["module_"].modules() if isinstance(layer, nn.Linear)]:
+        state["n_features_out_"] = linear[-1].in_features
     if whitening.domains:
         features = None if centering is None else _feature_store(centering)
         state["alignment_"] = part(
