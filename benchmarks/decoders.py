@@ -8,18 +8,20 @@ import math
 from functools import cache, partial
 
 import numpy as np
+import spd_learn.models
 import torch
 from pyriemann.estimation import Covariances, TimeDelayCovariances, XdawnCovariances
 from pyriemann.tangentspace import TangentSpace
 from scipy.linalg import fractional_matrix_power
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import FunctionTransformer, scale
 from sklearn.svm import SVC
 from skorch import NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import LRScheduler
 
+from benchmarks.peer_models import SPDLearnModel
 from benchmarks.protocols import FLICKER_BANDS, SCORES
-from riemspd import estimators
+from riemspd import estimators, models
 
 PENALTIES = (1e3, 1e2, 1e1, 1, 1e-1, 1e-2)
 
@@ -85,6 +87,8 @@ def expert(penalties, task, seed):
     """OAS covariances (xDAWN's for P300), the tangent space, and logistic or ridge regression."""
     p300 = task.kind == "p300"
     covariances = XdawnCovariances(4, estimator="oas") if p300 else Covariances("oas")
+    if task.kind == "covariances":
+        covariances = FunctionTransformer()
     return searched(task, [(task.for_experts(), covariances)], _linear(task, penalties))
 
 
@@ -171,7 +175,7 @@ NETWORKS = ["SPDNet", "PhaseSPDNet", "SPDNetAE", "TSMNet", "EEGSPDNet", "MAtt", 
 BAND_NETWORKS = ["TensorCSPNet", "GraphCSPNet"]
 
 
-def network(name, task, seed):
+def network(name, task, seed, model=None, **options):
     """One of our networks on its defaults. For SSVEP it is told the frequencies, as the peer is.
 
     For motor imagery, a network that takes bands gets the task's own, cut into parts of 4 Hz.
@@ -180,26 +184,41 @@ def network(name, task, seed):
     rate = {"module__sfreq": task.sfreq} if name == "Green" else {}
     if name not in BAND_NETWORKS:
         X = task.for_experts()
+    elif task.kind == "covariances":
+        X = task.X[:, None]
     elif task.kind == "ssvep":
         X = task.in_bands(FLICKER_BANDS)
     else:
         X = task.in_bands([(low, low + 4) for low in range(*task.band, 4)])
-    estimator = kind(name, verbose=False, random_state=seed, **rate)
+    estimator = kind(model or name, verbose=False, random_state=seed, **rate | options)
     return _ours(task, X, estimator, ["domains", "groups"])
+
+
+def peer_network(name, task, seed):
+    """spd_learn's model of that name, trained as ours is from a random start."""
+    # Our BiMaps do not decay either. spd_learn's are reparametrised, and decay would break them.
+    spared = [("*parametrizations*", {"weight_decay": 0}), ("*bimap*", {"weight_decay": 0})]
+    options = {"init": "random", "module__name": name, "optimizer__param_groups": spared}
+    return network(name, task, seed, SPDLearnModel, **options)
 
 
 def methods(task):
     """The methods that suit the task, by name."""
     found = {
-        "riemspd Auto": automatic,
         "pyRiemann, default": partial(expert, [1]),
         "pyRiemann, tuned": partial(expert, PENALTIES),
-        "pyRiemann, augmented": augmented,
-        "braindecode EEGNet": eegnet,
     }
+    names = NETWORKS + BAND_NETWORKS
+    if task.kind == "covariances":
+        names = [name for name in names if getattr(models, name).takes_covariances]
+    else:
+        others = {"pyRiemann, augmented": augmented, "braindecode EEGNet": eegnet}
+        found = {"riemspd Auto": automatic} | found | others
     if task.kind == "imagery":
         found["MOABB ACM+TS+SVM"] = moabb_leader
-    oscillatory = task.kind in ("imagery", "ssvep")
-    for name in NETWORKS + BAND_NETWORKS if oscillatory else ["SPDNet", "TSMNet"]:
+    for name in ["SPDNet", "TSMNet"] if task.kind in ("p300", "emg") else names:
         found[f"riemspd {name}"] = partial(network, name)
+        found[f"riemspd {name}, random"] = partial(network, name, init="random")
+        if hasattr(spd_learn.models, name) and (task.kind != "covariances" or name == "SPDNet"):
+            found[f"spd_learn {name}"] = partial(peer_network, name)
     return found
