@@ -184,7 +184,7 @@ class TestDomains:
         np.testing.assert_allclose(mixed[48:], np.concatenate(alone), atol=1e-5)
 
     def test_stored_statistics_are_those_of_all_training_trials(self):
-        X, y, domains = problem(40, n_domains=2)  # so many lean on no other domain
+        X, y, domains = problem(40, n_domains=2)  # so many need no prior
         fitted = make("TSMNet").fit(X, y, domains=domains)
         stored = fitted.predict_proba(X[40:], domains=domains[40:])
         measured = fitted.predict_proba(X[40:], domains=["new"] * 40)

@@ -93,7 +93,7 @@ def test_unseen_domain_is_adapted_in_the_call_or_by_adapt(count):
     norm, domains = trained(), [0] + [3] * count
     before, x = snapshot(norm), 2 * random_spd(count + 1)
     y, alone = norm(x, domains), SPD().mean(norm(x, domains)[1:])
-    assert (SPD().dist(alone, torch.eye(3)) < 1e-6) == (count == 32)  # fewer lean
+    assert (SPD().dist(alone, torch.eye(3)) < 1e-6) == (count == 32)  # fewer are drawn to the prior
     assert_near(y[:1], norm(x[:1], [0]))
     assert_unchanged(norm, before)
     with torch.inference_mode():

@@ -1,18 +1,47 @@
+import numpy as np
 import pytest
 import torch
 
 from riemspd import SPD, deferred_checks
-from riemspd.stats.domains import DomainStatistics
+from riemspd.stats.domains import DomainStatistics, thinned
 from riemspd.stats.groups import group_means, partition
+from riemspd.stats.recentering import recenter
+from riemspd.stats.spaces import Arithmetic, Frechet, Vectors
 from tests.layers_support import assert_near, each_metric, random_spd
+
+FLAT_SPACES = {
+    "vectors": (Vectors(), lambda x: x.flatten(1)),
+    "arithmetic": (Arithmetic(), torch.clone),
+    "LEM": (Frechet(manifold=SPD("LEM"), dispersion=True), torch.clone),
+}
+each_flat_space = pytest.mark.parametrize(
+    ("space", "points"), FLAT_SPACES.values(), ids=FLAT_SPACES
+)
 
 
 def groups(**sizes):
     return dict(zip(sizes, torch.arange(sum(sizes.values())).split([*sizes.values()]), strict=True))
 
 
-def fitted(metric="AIRM", *bands, rescale=False):
-    return DomainStatistics(SPD(metric), rescale).fit(random_spd(20, *bands), groups(a=8, b=12))
+def covariances(count):
+    signals = torch.randn(count, 3, 50, dtype=torch.float64)
+    return signals @ signals.mT / 50
+
+
+def fitted(metric="AIRM", rescale=False):
+    space = Frechet(manifold=SPD(metric), dispersion=rescale)
+    return DomainStatistics.fit(space, random_spd(20), groups(a=8, b=12))
+
+
+def one_at_a_time(store, x, memory=None):
+    for trial in x.split(1):
+        store = store.adapted(trial, groups(new=1), memory)
+    return store
+
+
+def recentered(store, x):
+    mean, variance, _ = store.including(x, groups(new=len(x)))["new"]
+    return recenter(store.space.manifold, x, mean, variance if store.space.dispersion else None)
 
 
 @each_metric
@@ -32,63 +61,67 @@ def test_group_means_are_the_means_of_the_groups(metric, n_iter):
 
 @each_metric
 @pytest.mark.parametrize("rescale", [False, True])
-def test_each_domain_loses_its_own_unit(metric, rescale):
-    x, parts = random_spd(20, 2), groups(a=8, b=12)
-    expected = DomainStatistics(SPD(metric), rescale).fit(x, parts).recenter(x, parts)
-    x[8:] *= 1e-12
-    assert_near(DomainStatistics(SPD(metric), rescale).fit(x, parts).recenter(x, parts), expected)
+def test_a_domain_loses_its_own_unit(metric, rescale):
+    store, x = fitted(metric, rescale), random_spd(40)
+    assert_near(recentered(store, 1e-12 * x), recentered(store, x))
 
 
 def test_rescaling_gives_unit_dispersion_at_the_identity():
-    x = 7 * random_spd(40)
-    y = fitted(rescale=True).recenter(x, groups(new=40))
+    y = recentered(fitted(rescale=True), 7 * covariances(40))
     assert_near(SPD().mean(y), torch.eye(3).double(), 1e-7)
     assert float(SPD().variance(y)) == pytest.approx(1, abs=1e-4)
 
 
+@each_flat_space
 @pytest.mark.parametrize("memory", [None, 1, 7])
 @pytest.mark.parametrize("count", [5, 40])
-def test_under_a_flat_metric_the_split_into_calls_makes_no_difference(memory, count):
-    x = random_spd(count, 2)
-    whole = fitted("LEM", 2, rescale=True).adapt(x, groups(new=count), memory)
-    single = DomainStatistics(SPD("LEM"), True)
-    single.prior = whole.prior
-    for trial in x.split(1):
-        single.adapt(trial, groups(new=1), memory)
-    assert_near(single.stored["new"].mean, whole.stored["new"].mean)
-    torch.testing.assert_close(single.stored["new"].variance, whole.stored["new"].variance)
+def test_in_a_flat_space_the_split_into_calls_makes_no_difference(space, points, memory, count):
+    store = DomainStatistics.fit(space, points(covariances(20)), groups(a=8, b=12))
+    x = points(covariances(count))
+    whole, single = store.adapted(x, groups(new=count), memory), one_at_a_time(store, x, memory)
+    assert_near(single["new"].mean, whole["new"].mean)
+    torch.testing.assert_close(single["new"].variance, whole["new"].variance)
+
+
+@each_flat_space
+@pytest.mark.parametrize("place", [0, 5, 39])
+def test_an_artefact_hardly_moves_the_mean(space, points, place):
+    store = DomainStatistics.fit(space, points(covariances(20)), groups(a=20))
+    x = covariances(40)
+    clean = one_at_a_time(store, points(x))["new"].mean
+    x[place] *= 1e4
+    assert (one_at_a_time(store, points(x))["new"].mean - clean).norm() < 0.05 * clean.norm()
 
 
 def test_memory_follows_a_drift():
     x = torch.cat([random_spd(100), 9 * random_spd(60)])
-    errors = []
-    for memory in (None, 15):
-        store = fitted()
-        for trial in x.split(1):
-            store.adapt(trial, groups(new=1), memory)
-        errors.append(SPD().dist(store.stored["new"].mean, SPD().mean(x[100:])))
-    assert errors[1] < 0.4 and errors[0] > 2
+    means = (one_at_a_time(fitted(), x, memory)["new"].mean for memory in (None, 15))
+    without, with_memory = (SPD().dist(mean, SPD().mean(x[100:])) for mean in means)
+    assert with_memory < 0.4 and without > 2
 
 
-def test_one_trial_keeps_most_of_its_deviation_and_nothing_is_stored():
+def test_one_trial_keeps_most_of_its_deviation():
     store, x = fitted(), random_spd(1)
-    kept = SPD().to_vector(store.recenter(x, groups(new=1))).norm()
+    kept = SPD().dist(x, one_at_a_time(store, x)["new"].mean)
     assert 0.75 < kept / SPD().dist(x, store.prior.mean) < 0.8
-    assert store.domains == ["a", "b"]
 
 
 @each_metric
-def test_a_domain_in_another_unit_does_not_lean(metric):
+def test_a_domain_in_another_unit_ignores_the_training_domains(metric):
     store, x = fitted(metric), random_spd(6)
-    large, small = (store.recenter(unit * x, groups(new=6)) for unit in (1e12, 1e-12))
-    assert_near(large, small, 1e-7)
+    assert_near(recentered(store, 1e12 * x), recentered(store, 1e-12 * x), 1e-7)
 
 
-def test_a_failed_adaptation_stores_nothing():
+def test_a_store_never_changes():
     store, x = fitted(), random_spd(8)
-    x[5] *= 1e12
-    with pytest.raises(ValueError, match="Trial 5 seems"):
-        store.adapt(x, groups(new=4, a=4))
-    with pytest.raises(ValueError, match="memory"):
-        store.adapt(x[:4], groups(new=4), memory=0)
-    assert store.domains == ["a", "b"]
+    before = store["a"].mean.clone()
+    store.including(x, groups(new=8))
+    store.adapted(x, groups(new=4, a=4))
+    assert list(store.domains) == ["a", "b"] and torch.equal(store["a"].mean, before)
+
+
+def test_thinning_follows_no_period_of_the_labels():
+    rows = thinned(1200, 100)
+    assert len(rows) == 100
+    for period in (2, 3, 4, 6):
+        assert np.ptp(np.bincount(rows % period, minlength=period)) < 0.35 * 100 / period + 4

@@ -36,7 +36,7 @@ class _UnitDiagonal(Equation):
         spectrum = linalg.decompose(x + torch.diag_embed(diagonal), positive=False)
         c = spectrum.map(linalg.Exp())
         variances = linalg.diagonal(c.matrix)
-        # Far from the root, lean towards Archakov and Hansen's step, which never overshoots.
+        # Far from the root, move towards Archakov and Hansen's step, which never overshoots.
         logs = variances.log()
         miss = (logs.amax(-1) - logs.amin(-1)).detach()[..., None, None]
         caution = miss / (miss + 4)
