@@ -18,7 +18,7 @@ from riemspd.manifolds import (
     Stiefel,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "SPD",
     "Correlation",
