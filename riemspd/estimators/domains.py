@@ -1,9 +1,11 @@
 """Subjects and sessions: their labels, their routing, and adaptation to new ones."""
 
 import datetime
+import functools
+import inspect
 import threading
 import weakref
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -31,8 +33,27 @@ _TRAINING = "training"  # the label of training trials that were given none
 _locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
+def ignoring_default_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Labels, indices and answers belong on the host, wherever torch would put a new tensor."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if torch.empty(0).is_cpu:  # a tenth of the time of get_default_device
+            return function(*args, **kwargs)
+        with torch.device("cpu"):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
 class TrialEstimator(BaseEstimator):
     """An estimator whose input has three or more dimensions."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        for name, method in list(vars(cls).items()):
+            if inspect.isfunction(method) and not name.startswith("_"):
+                setattr(cls, name, ignoring_default_device(method))
+        super().__init_subclass__(**options)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
