@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import itertools
 import math
 import warnings
 from typing import Any
@@ -43,8 +44,9 @@ def repeating(x: Tensor | None, batch: tuple[int, ...]) -> tuple[Tensor | None, 
     """An operand of a broadcast ``batch``, and after how many matrices it repeats."""
     if x is None:
         return None, 0
-    if math.prod(x.shape[:-2]) == 1:
-        return packed(x), 1
+    own = tuple(itertools.dropwhile(lambda size: size == 1, x.shape[:-2]))
+    if own == batch[len(batch) - len(own) :]:  # broadcast only in front, which needs no copy
+        return packed(x), math.prod(own)
     return packed(x.expand(*batch, -1, -1)), math.prod(batch)
 
 
