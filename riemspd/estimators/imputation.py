@@ -69,14 +69,12 @@ def fill_signals(
     whitener, loadings, residual = _regression(covariance, missing, observed, ridge)
     white, n_samples = whitener @ center(x[:, observed]), x.shape[-1]
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (n_samples, len(missing))).T
+    scrambled = np.tile(signs, (len(x), 1, 1))  # white noise, if no channel is left
     if len(observed):
         # The last rows are what the earlier channels do not explain, as a residual is.
         source = white[:, -1 - np.arange(len(missing)) % len(observed)].numpy()
-    else:
-        source = np.ones((len(x), *signs.shape))
-    scrambled = (
-        source * signs if spectral else idct(dct(source, norm="ortho") * signs, norm="ortho")
-    )
+        scrambled *= source if spectral else dct(source, norm="ortho")
+        scrambled = scrambled if spectral else idct(scrambled, norm="ortho")
     noise = torch.nn.functional.normalize(center(torch.from_numpy(scrambled)), dim=-1, eps=1e-300)
     seen = linalg.gram(white) / n_samples if len(observed) else white[..., :0]
     size = _power(seen, ridge) * n_samples

@@ -106,6 +106,13 @@ def test_a_flat_trial_gets_an_uncommitted_answer(name):
 
 
 @each_decoder
+def test_a_flat_trial_is_answered_as_an_average_one(name):
+    decoder = fit(name, X, y)
+    found = with_warnings(decoder.predict_proba, changed(TEST, 0, 0))[0][:, 0]
+    assert found[1::2].mean() < found[0] < found[2::2].mean()
+
+
+@each_decoder
 def test_dead_channels_in_training_cost_nothing(name):
     spoilt = changed(changed(X, (slice(0, None, 7), 3), 0), 10, 0)
     decoder, messages = with_warnings(fit, name, spoilt, y)
