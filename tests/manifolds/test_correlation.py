@@ -129,7 +129,7 @@ def test_projx_gives_the_correlations_of_covariances_in_any_units():
     "spoil, message",
     [
         (lambda c: 2 * c, r"y\[1\] is not a correlation.*projx.*signal.correlation"),
-        (torch.ones_like, r"y\[1\] is not a correlation.*shrinkage"),
+        (torch.ones_like, r"y\[1\] is not a correlation.*signal.correlation"),
         (torch.tril, r"y\[1\] is not symmetric"),
         (lambda c: c * math.nan, r"y\[1\] contains NaN"),
     ],

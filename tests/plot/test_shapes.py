@@ -59,7 +59,7 @@ def test_the_cone_fits_its_points_in_any_unit(unit):
         (lambda: plot.ellipses([np.eye(2), -np.eye(2)]), r"x\[1\] has the negative eigenvalue -1"),
         (lambda: plot.ellipses(PAIR, centers=np.zeros((3, 2))), r"centers.*got \(3, 2\)"),
         (lambda: plot.cone(PAIR[0], geodesics="LEM"), "only one"),
-        (lambda: plot.cone(PAIR, geodesics="Euclid"), "AIRM"),
+        (lambda: plot.cone(PAIR, geodesics="straight"), "AIRM"),
     ],
 )
 def test_bad_input_is_named_and_leaves_no_figure(draw, message):
