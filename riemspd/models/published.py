@@ -27,6 +27,13 @@ class Architecture(Model):
             data: a description of the trials.
         """
 
+    def smooth(self, vectors: Tensor) -> Tensor:
+        """A symmetric linear map of the first linear layer's input ``(..., features)``.
+
+        That layer starts as a regression on its result, so what it shrinks is penalised more.
+        """
+        return vectors
+
     @property
     def last_layer(self) -> nn.Linear:
         """The linear layer that takes :meth:`features` to the outputs."""

@@ -9,8 +9,13 @@ from torch import Tensor
 from riemspd import linalg, nn
 from riemspd.models.base import Data
 from riemspd.models.published import Architecture
-from riemspd.models.start import SHRINKAGE, keep_sources
+from riemspd.models.start import keep_sources
 from riemspd.nn.inputs import refuse_matrices
+
+_SHRINKAGE = 0.01  # GraphCSPNet's default. Without any, short windows are singular.
+# Of a window's difference from its band's mean. On inner folds of motor imagery and SSVEP, 0.1 and
+# 0.3 did alike, and gained TensorCSPNet 2 to 6 points over 1.
+_OWN_SHARE = 0.2
 
 
 class SegmentedModel(Architecture):
@@ -24,7 +29,7 @@ class SegmentedModel(Architecture):
 
     @classmethod
     def _inferred(cls, data: Data, given: Mapping[str, Any]) -> dict[str, Any]:
-        found = super()._inferred(data, given) | {"shrinkage": SHRINKAGE}
+        found = super()._inferred(data, given) | {"shrinkage": _SHRINKAGE}
         if not data.covariances:
             return found | {"n_freqs": data.n_bands}
         if data.n_bands == cls.default_nodes or given.keys() & {"n_freqs", "n_patches", "segments"}:
@@ -34,6 +39,15 @@ class SegmentedModel(Architecture):
     @torch.no_grad()
     def start_layers(self, prepared: Iterable[Tensor], targets: Tensor, data: Data) -> None:
         keep_sources(self.bimaps, prepared, targets)
+
+    def smooth(self, vectors: Tensor) -> Tensor:
+        """Shrink each window towards the mean of its band."""
+        windows = [band for band, count in enumerate(self.cov.n_windows) for _ in range(count)]
+        bands = torch.tensor([band for band, _, _ in self.cov.segments or ()] or windows)
+        together = (bands[:, None] == bands).to(vectors)
+        nodes = vectors.unflatten(-1, (len(bands), -1))
+        means = together / together.sum(1) @ nodes
+        return means.lerp_(nodes, _OWN_SHARE).flatten(-2)
 
     def _variances(self, x: Tensor) -> Tensor:
         return linalg.diagonal(self._nodes(x)).clone()

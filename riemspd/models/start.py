@@ -6,12 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from riemspd import linalg
+from riemspd.models.base import Model
 from riemspd.nn import BiMap, TransposedBiMap
 from riemspd.signal import shrink
 
+#: What the estimators give a model that learns filters, since filtered copies of a channel are
+#: nearly dependent. It was chosen for TSMNet, on inner folds of motor imagery and SSVEP.
 SHRINKAGE = 0.1
 
-_CSP_SHRINKAGE = 0.1
+_CSP_SHRINKAGE = 0.01  # the best of 0.01, 0.1, 0.5 and 0.9 for SPDNetAE, on the same folds
+_TILT = 0.01  # in radians; its square is ReEig's floor
 _LEAST_OFFSET = 0.05  # of the mean, in any direction, so that a decoder's offset is definite
 
 
@@ -41,6 +45,11 @@ def sources(covariances: Iterable[Tensor], targets: Tensor) -> Tensor:
     return linalg.orthonormalize(whitener @ directions.flip(-1))
 
 
+def drops_channels(model: Model) -> bool:
+    """Whether a BiMap has fewer outputs than the model has channels."""
+    return any(bimap.out_features < model.n_chans for bimap in _bimaps(model))
+
+
 def keep_leading(layers: nn.Module) -> None:
     """Make every BiMap in ``layers`` keep the top left corner of its padded input."""
     for bimap in _bimaps(layers):
@@ -56,6 +65,10 @@ def keep_sources(layers: nn.Module, covariances: Iterable[Tensor], targets: Tens
         basis = sources(covariances, targets)[..., : first.out_features]
         corner = first.weight[..., : basis.shape[-2], : basis.shape[-1]]
         corner.copy_(basis.view_as(corner))
+    elif len(bimaps) > 1:
+        # Padding that is cut off exactly is a saddle point, which training would never leave.
+        for bimap in bimaps[1:]:
+            bimap.weight.copy_(linalg.orthonormalize(bimap.weight + _TILT * bimap.weight.flip(-2)))
 
 
 def invert_on_average(decoder: Sequence[TransposedBiMap], encoder: nn.Module, mean: Tensor) -> None:

@@ -1,5 +1,7 @@
 """A network's linear layer in closed form: a ridge regression, tuned by cross-validation."""
 
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -49,20 +51,27 @@ def least_squares(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return ridge.coefficients(_PENALTIES[:1])[0].T, ridge.mean
 
 
-def fit_linear(features: Tensor, coding: Coding, groups: list[NDArray]) -> LinearFit:
+def fit_linear(
+    features: Tensor, coding: Coding, folds: Folds, without: Iterable[Tensor] | None
+) -> LinearFit:
     """The ridge regression whose held-out outputs correlate best with the targets.
 
     Args:
         features: ``(trials, features)`` on the CPU.
         coding: the targets, and a positive weight for each trial.
-        groups: the indices of each group's trials, which are held out together.
+        folds: the trials that are held out together.
+        without: if the features were chosen by the targets, those chosen without each fold.
     """
-    y, weights, folds = coding.y, coding.weights, Folds.make(coding.y, groups)
-    targets = coding.targets
-    ridge = Ridge(features, features.new_tensor(targets), features.new_tensor(weights), folds)
-    outputs = np.empty((len(y), len(_PENALTIES), targets.shape[1]))
-    for fold in folds.folds:
-        outputs[folds.mask(fold).numpy()] = ridge.outputs(fold, _PENALTIES).numpy()
+    targets, weights = coding.targets, coding.weights
+
+    def regression(x: Tensor) -> Ridge:
+        return Ridge(x, x.new_tensor(targets), x.new_tensor(weights), folds)
+
+    ridge = regression(features)
+    outputs = np.empty((len(targets), len(_PENALTIES), targets.shape[1]))
+    fits = itertools.repeat(ridge) if without is None else map(regression, without)
+    for fold, fit in zip(folds.folds, fits, strict=False):
+        outputs[folds.mask(fold).numpy()] = fit.outputs(fold, _PENALTIES).numpy()
     outputs[abs(outputs) < _NEGLIGIBLE] = 0
     _, correlations, sizes = correlate(outputs, targets, weights)
     best = correlations.argmax()

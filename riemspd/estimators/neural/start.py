@@ -7,12 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from riemspd import linalg
+from riemspd.estimators.folds import Folds
 from riemspd.estimators.neural.examples import Examples, InOrder, batch_on
 from riemspd.estimators.neural.linear import LinearFit, code_targets, fit_linear, least_squares
 from riemspd.estimators.neural.network import Network
 from riemspd.estimators.neural.seeding import Randomness
 from riemspd.estimators.neural.statistics import ENOUGH, measure_norms
 from riemspd.models import Data
+from riemspd.models.start import drops_channels
 from riemspd.nn import FeatureBatchNorm
 
 _MAX_ENTRIES = 2**26  # of the ridge regression's table of features: 256 MB in float32
@@ -35,12 +37,25 @@ def start_from_data(
     sample = examples.sample(size, randomness.generator)
     coding = code_targets(sample.y.numpy(), sample.weights[sample.rows].numpy(), data.n_outputs)
     targets = torch.from_numpy(coding.targets * coding.weights[:, None])
-    model.start_layers((x["z"] for x in _inputs(network, sample)), targets, data)
-    measure_norms(network, sample, batch_size, randomness)
-    _undo_standardization(model.classifier)
+    folds = Folds.make(coding.y, sample.groups())
 
-    vectors = _input_of(first, network, sample)
-    fit = fit_linear(vectors, coding, sample.groups())
+    def features(used: Tensor) -> Tensor:
+        """What the first linear layer sees, once the layers are started from the used trials."""
+        model.start_layers(
+            (x["z"] for x in _inputs(network, sample.only(used))), targets[used], data
+        )
+        measure_norms(network, sample, batch_size, randomness)
+        _undo_standardization(model.classifier)
+        return _input_of(first, network, sample)
+
+    # Sources that the targets chose look better than they are, so each fold chooses its own.
+    without = None
+    if drops_channels(model):
+        without = [model.smooth(features(~folds.mask(fold))) for fold in folds.folds]
+    vectors = features(torch.ones(len(sample), dtype=torch.bool))
+    fit = fit_linear(model.smooth(vectors), coding, folds, without)
+    mean = torch.from_numpy(coding.weights).to(vectors) @ vectors / len(vectors)
+    fit = fit._replace(coefficients=model.smooth(fit.coefficients.T).T, mean=mean)
     if not hidden:
         _assign(last, *fit.layer())
         return

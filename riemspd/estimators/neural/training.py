@@ -27,12 +27,12 @@ from riemspd.optim import RiemannianAdam
 DEFAULT_RATE = 0.02
 
 _MIN_EPOCHS, _MIN_STEPS = 10, 60
+_SHORTER = 2  # times, after a start from the data, which has less to learn
 # Adam divides a gradient by its own size, so it takes a whole step on one that is only rounding, as
 # the bias's is after a least-squares start. This is a hundred roundings of float32.
 _ADAM_EPS = 1e-5
 _WARM_UP = 0.1  # the share of the steps over which the rate rises
 _PATIENCE = 1 / 3  # the share of the epochs for which the validation loss may fail to improve
-_HEAD, _BODY = 1.0, 1.0
 
 
 class _Progress(Callback):
@@ -82,10 +82,17 @@ class Training:
     to_start: bool
     stops_early: bool
 
+    @property
+    def _length(self) -> float:
+        """Of the default run, relative to one from random weights."""
+        return 1 / _SHORTER if self.from_data else 1
+
     def run(self, network: Network, examples: Examples, held_out: Examples | None) -> Record:
         """Train while the rate rises linearly and then falls along a cosine."""
         n_batches = len(Batches(examples, self.batch_size, self.randomness.generator))
-        epochs = self.max_epochs or max(_MIN_EPOCHS, math.ceil(_MIN_STEPS / n_batches))
+        epochs = self.max_epochs or math.ceil(
+            max(_MIN_EPOCHS, _MIN_STEPS / n_batches) * self._length
+        )
         steps, name = epochs * n_batches, type(network.module).__name__
         with tqdm(total=epochs, desc=name, unit="epoch", disable=not self.verbose) as bar:
             net = self.net(
@@ -140,15 +147,15 @@ class Training:
 
     def _rates(self, module: nn.Module) -> dict[str, dict[str, float]]:
         """Adam moves every entry alike, so the step of a wide layer would swamp its start."""
-        rates = {name: {"lr": self.lr * _BODY} for name, _ in module.named_parameters()}
-        for name, layer in module.named_modules():
-            if isinstance(layer, nn.Linear):
-                rates[f"{name}.weight"] = {"lr": _HEAD * self.lr / math.sqrt(layer.in_features)}
-        return rates
+        return {
+            f"{name}.weight": {"lr": self.lr / math.sqrt(layer.in_features)}
+            for name, layer in module.named_modules()
+            if isinstance(layer, nn.Linear)
+        }
 
     def _decay(self, steps: int) -> float:
         """The decay of one step at the peak rate, which is twice the mean rate."""
-        return 2 * self.weight_decay / max(steps, _MIN_STEPS)
+        return 2 * self.weight_decay / max(steps, _MIN_STEPS * self._length)
 
     def _callbacks(self, steps: int, validated_epochs: int | None, bar: tqdm) -> list[Any]:
         """Ours and then the user's, whose schedule or early stopping replaces ours."""
