@@ -45,7 +45,8 @@ class SPDNetAE(Architecture):
     """An autoencoder of covariances, with a linear classifier on the logarithm of its code.
 
     Input is signals ``(trials, C, T)`` or covariances ``(trials, C, C)``. ``forward`` gives logits,
-    and ``reconstruction_loss(model.cov_frontend(x), model.autoencode(x))`` trains the decoder.
+    and ``reconstruction_loss(model.cov_frontend(x), model.autoencode(x))`` trains the decoder,
+    as the estimators do.
 
     Args:
         n_chans: the number of channels C.

@@ -77,13 +77,6 @@ def test_infers_covariance_input():
     np.testing.assert_allclose(found, fitted.predict_proba(X, domains=domains), atol=1e-4)
 
 
-@pytest.mark.parametrize(("n_chans", "sizes"), [(4, (40, 20)), (30, (40, 30)), (130, (128, 128))])
-def test_tsmnet_is_widened_to_keep_the_channels(n_chans, sizes):
-    X, y, _ = problem(8, n_chans=n_chans, n_times=max(n_chans + 1, 80))
-    fitted = SPDClassifier(models.TSMNet, max_epochs=1, verbose=False).fit(X, y)
-    assert fitted.module_.bimap.weight.shape == sizes
-
-
 def test_a_fitted_tsmnet_loads_into_a_plain_one():
     X, y, _ = problem()
     fitted = SPDClassifier(models.TSMNet, max_epochs=3, verbose=False).fit(X, y)
@@ -261,7 +254,7 @@ def test_unknown_arguments_are_refused():
 def test_decay_spares_wavelets_and_shrinkage():
     X, y, _ = problem()
     still = {"optimizer__eps": 1e6}  # no gradient counts
-    model = make("Green", max_epochs=60, module__shrinkage_init=-3, **still).fit(X, y).module_
+    model = make("Green", init="random", max_epochs=60, **still).fit(X, y).module_
     assert model.cov.log2_center.tolist() == pytest.approx([3, 5], abs=0.01)
     assert model.shrinkage.logit.item() == pytest.approx(-3, abs=0.01)
 

@@ -2,12 +2,13 @@
 
 import copy
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from sklearn.model_selection import PredefinedSplit
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, Checkpoint, EarlyStopping, EpochScoring
 
 from riemspd import models, nn, signal
 from riemspd.estimators import SPDClassifier, SPDRegressor, patterns
@@ -37,13 +38,13 @@ class TestStart:
         fitted = SPDClassifier(name, **UNTRAINED | green).fit(x[:48], y[:48], domains=DOMAINS[:48])
         assert fitted.score(x[72:], y[72:], domains=DOMAINS[72:]) > 0.9
 
-    def test_noise_keeps_the_start_and_is_not_confident(self):
-        noise = np.random.default_rng(0).standard_normal((200, 6, 64))
-        fitted = SPDClassifier("SPDNet", **QUIET).fit(noise[:100], np.arange(100) % 2)
-        assert fitted.n_epochs_ == 0 and "valid_loss" in fitted.history_[0]
+    @pytest.mark.parametrize("options", [{}, {"module__subspacedim": 2}])
+    def test_noise_is_not_decoded_with_confidence(self, options):
+        noise = np.random.default_rng(0).standard_normal((200, 12, 64))
+        fitted = SPDClassifier("SPDNet", **QUIET | options).fit(noise[:100], np.arange(100) % 2)
         assert abs(fitted.predict_proba(noise[100:]) - 0.5).mean() < 0.1
 
-    def test_training_is_kept_where_filters_must_be_learned(self):
+    def test_training_learns_filters_that_the_start_lacks(self):
         rng = np.random.default_rng(0)
         labels, time = np.arange(400) % 2, np.arange(100)
         phases = 2 * np.pi * rng.random((400, 1))
@@ -52,12 +53,60 @@ class TestStart:
         sizes = {"module__n_spatiotemp_filters": 2, "module__n_bimap_filters": 2}
         start = SPDClassifier("TSMNet", **UNTRAINED | sizes).fit(x[:200], labels[:200])
         fitted = SPDClassifier("TSMNet", **QUIET | sizes).fit(x[:200], labels[:200])
-        assert fitted.n_epochs_ > 0
         assert fitted.score(x[200:], labels[200:]) > start.score(x[200:], labels[200:]) + 0.1
 
-    def test_a_model_without_a_linear_path_is_trained(self):
-        fitted = SPDClassifier("SPDNet", module__subspacedim=2, **QUIET).fit(X[:24], y[:24])
-        assert fitted.n_epochs_ == 60 and fitted.score(*problem(seed=1)[:2]) > 0.9
+    @pytest.mark.parametrize(
+        ("name", "sizes"),
+        [
+            ("SPDNet", {"module__subspacedim": (6, 2)}),
+            ("TSMNet", {"module__n_bimap_filters": 2}),
+            ("MAtt", {"module__attention_out_features": 2}),
+            ("EEGSPDNet", {"module__n_filters": 2, "module__bimap_sizes": (2, 2)}),
+            ("Green", {"module__sfreq": 40, "module__bi_out": 2, "module__hidden_dim": (8, 4)}),
+            ("GraphCSPNet", {"module__bimap_dims": (6, 2), "module__use_mlp": True}),
+        ],
+    )
+    def test_a_bottleneck_keeps_the_sources_that_matter(self, name, sizes):
+        def turned(x):  # so that they are neither the first nor the loudest
+            x = (x * np.array([1, 1, 3, 3])[:, None])[:, ::-1]
+            return x[:, None] if "CSP" in name else x
+
+        fitted, new = SPDClassifier(name, **UNTRAINED | sizes), problem(seed=1)
+        assert fitted.fit(turned(X[:24]), y[:24]).score(turned(new[0]), new[1]) > 0.9
+
+    @pytest.mark.parametrize("name", ["Green", "TensorCSPNet"])
+    def test_hidden_layers_carry_a_regression(self, name):
+        x, logs = powers()
+        x, rate = (x[:, None], {}) if "CSP" in name else (x, {"module__sfreq": 40})
+        targets = logs * [1e-3, 1e3] + [0, 1e4]
+        assert SPDRegressor(name, **UNTRAINED | rate).fit(x, targets).score(x, targets) > 0.9
+
+    def test_held_out_labels_do_not_reach_the_start(self):
+        split = PredefinedSplit(np.where(np.arange(24) < 8, 0, -1))
+        estimator = SPDClassifier("SPDNetAE", validation=split, class_weight=None, **UNTRAINED)
+        first, second = (
+            estimator.fit(X[:24], labels).predict_proba(X[:24])
+            for labels in (y[:24], np.concatenate([y[1:9], y[8:24]]))
+        )
+        np.testing.assert_allclose(first, second, atol=1e-6)
+
+    def test_a_random_start_learns_only_by_training(self):
+        estimator, new = SPDClassifier("SPDNet", init="random", **UNTRAINED), problem(seed=1)[:2]
+        answers = [
+            estimator.fit(X[:24], labels).predict_proba(X[:24]) for labels in (y[:24], y[1:25])
+        ]
+        np.testing.assert_allclose(*answers, atol=1e-6)
+        estimator = SPDClassifier("SPDNet", init="random", **QUIET).fit(X[:24], y[:24])
+        assert estimator.n_epochs_ == 60 and estimator.score(*new) > 0.9
+
+    def test_decay_holds_the_weights_near_their_start(self):
+        def weights(**options):
+            fitted = SPDClassifier("SPDNet", module__subspacedim=2, **options).fit(X[:24], y[:24])
+            return torch.nn.utils.parameters_to_vector(fitted.module_.parameters())
+
+        start = weights(**UNTRAINED)
+        free, held = ((weights(weight_decay=d, **QUIET) - start).norm() for d in (0, 10))
+        assert 0 < held < free / 2
 
 
 class Spy(Callback):
@@ -75,6 +124,15 @@ class TestValidation:
         estimator.fit(X, y, **{keyword: DOMAINS})
         assert len(set(DOMAINS[Spy.seen["valid"]])) == 1 and len(Spy.seen["valid"]) == 24
         assert len(Spy.seen["train"]) == 72 and np.isfinite(estimator.history_[0, "valid_loss"])
+
+    @pytest.mark.parametrize("kind", [EarlyStopping, Checkpoint, partial(EpochScoring, "accuracy")])
+    def test_trials_are_held_out_for_a_callback(self, kind, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        estimator = SPDClassifier("SPDNet", max_epochs=3, callbacks=[kind(), Spy()], **QUIET)
+        assert len(estimator.fit(X[:20], y[:20]).history_[:, "valid_loss"]) == 3
+        assert (len(Spy.seen["train"]), len(Spy.seen["valid"])) == (16, 4)
+        with pytest.raises(ValueError, match="no trials are held out"):
+            estimator.set_params(validation=None, callbacks=[EarlyStopping()]).fit(X, y)
 
     def test_a_splitter_counts_trials_as_x_does(self):
         split = PredefinedSplit(np.where(np.arange(96) < 10, 0, -1))
@@ -151,6 +209,20 @@ class TestOwnModule:
         fitted = SPDClassifier(torch.nn.Sequential(*layers), **QUIET).fit(X[:24], y[:24])
         assert fitted.score(*problem(seed=1)[:2]) > 0.9
         assert fitted.transform(X[:3]).shape == (3, 6)
+
+    def test_a_sequential_with_a_domain_batch_norm(self):
+        body = torch.nn.Sequential(nn.CovLayer(), nn.DomainBatchNorm(4))
+        layers = torch.nn.Sequential(body, nn.LogEig(), torch.nn.Linear(10, 2))
+        fitted = SPDClassifier(layers, max_epochs=20, **QUIET)
+        fitted.fit(X[:48], y[:48], domains=DOMAINS[:48]).adapt(X[72:], domains=DOMAINS[72:])
+        assert fitted.score(X[72:], y[72:], domains=DOMAINS[72:]) > 0.9
+
+    def test_the_features_of_a_model_without_a_linear_layer(self):
+        fitted = SPDClassifier(Prototypes, max_epochs=1, **QUIET).fit(X[:24], y[:24])
+        features = torch.from_numpy(fitted.transform(X[:24]))
+        logits = fitted.module_.classifier(features.view(24, 4, 4)).detach()
+        np.testing.assert_allclose(logits.softmax(1), fitted.predict_proba(X[:24]), atol=1e-6)
+        assert len(fitted.get_feature_names_out()) == 16
 
     @pytest.mark.parametrize("built", [False, True])
     def test_a_model_with_its_own_head(self, built):

@@ -16,7 +16,6 @@ def test_features_are_what_the_last_layer_sees(example):
     model, x = example.trained().eval(), example.data()
     features = model.features(model.prepare(x), *example.extra)
     assert_near(model.last_layer(features), model(x, *example.extra), 1e-6)
-    assert model.takes_domains == bool(example.extra)
 
 
 @each(MODELS)
@@ -56,7 +55,7 @@ def test_a_model_built_from_data_takes_that_data(name):
 def test_covariances_of_the_segments_give_the_logits_of_the_signals(kind):
     x = 1e-6 * torch.randn(5, 9, 3, 64)
     torch.manual_seed(1)
-    raw = kind(3, 2).fit_statistics([x])
+    raw = kind(3, 2, shrinkage=0.01).fit_statistics([x])
     nodes = raw.cov(x)
     torch.manual_seed(1)
     model = kind.from_data(Data(3, 2, nodes.shape[1], covariances=True))
@@ -69,11 +68,3 @@ def test_domains_are_refused_by_a_model_that_would_ignore_them():
     example = MODELS["SPDNet"]
     with pytest.raises(TypeError, match="TSMNet"):
         example.new()(example.data(), [0] * 8)
-
-
-def test_wavelets_and_shrinkage_are_not_decayed():
-    assert MODELS["Green"].new().undecayed() == [
-        "cov.log2_center",
-        "cov.log2_width",
-        "shrinkage.logit",
-    ]

@@ -129,12 +129,25 @@ def test_a_callback_is_reached_by_its_name():
         {"criterion": torch.nn.NLLLoss},
         {"criterion": torch.nn.MultiMarginLoss()},
         {"optimizer": RiemannianSGD, "optimizer__momentum": 0.9},
-        {"iterator_train__shuffle": True, "iterator_train__drop_last": True, "batch_size": 10},
+        {"iterator_train__shuffle": False, "batch_size": 10},
     ],
 )
 def test_skorch_arguments_work(options):
     fitted = fit(models.SPDNet(4, 2), max_epochs=15, lr=0.1, **options)
     assert fitted.score(*NEW) > 0.9
+
+
+@pytest.mark.parametrize(
+    "name", ["iterator_train", "iterator_train__drop_last", "iterator_valid__batch_size", "dataset"]
+)
+def test_other_skorch_arguments_are_refused_by_name(name):
+    with pytest.raises(TypeError, match=f"no argument '{name}'.*it takes callbacks"):
+        fit(**{name: None})
+
+
+def test_an_unknown_start_is_refused():
+    with pytest.raises(ValueError, match='"data" or "random"'):
+        fit(init="pretrained")
 
 
 def test_train_split_works_or_gives_the_remedy():

@@ -241,9 +241,13 @@ class NetworkEstimator(Step, DomainEstimator):
     def _describe(self, whitened: Trials, members: Groups) -> None:
         """Keep the features' number and their means in each domain, and the spatial patterns."""
         network, self.patterns_ = as_network(self.module_), None
-        with suppress(ValueError):  # a module that has no features says so in transform
-            first = network.prepare(whitened.take(slice(1)))
-            self.n_features_out_ = network.features(first).shape[1]
+        if isinstance(layer := network.last_layer, nn.Linear):
+            self.n_features_out_ = layer.in_features
+        else:
+            with suppress(ValueError):  # a module that has no features says so in transform
+                first = network.prepare(whitened.take(slice(1)))
+                ids = torch.zeros(1, dtype=torch.int64, device=first.device) if members else None
+                self.n_features_out_ = network.features(first, ids).shape[1]
         if self.alignment_ is not None:
             self.alignment_ = self.alignment_.with_features(network, whitened, members)
         if whitened.n_samples == 1 and not whitened.matrices:  # vectors have no covariance

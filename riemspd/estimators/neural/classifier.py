@@ -22,8 +22,8 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
     ``(trials, C, T)``, filtered signals ``(trials, bands, C, T)`` or covariances
     ``(trials, [bands,] C, C)``, as the model needs.
 
-    A model of :mod:`riemspd.models` starts as a ridge regression on tangent vectors, and by default
-    keeps only as much training as helps trials that were held out.
+    A model of :mod:`riemspd.models` has its published layers and sizes, and every weight is
+    trained.
 
     ``domains`` holds any label, such as a subject or a session, for each trial. Each domain's
     signals are then whitened by their own mean covariance, and its features are centred. A domain
@@ -32,16 +32,20 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
     Args:
         model: a class of :mod:`riemspd.models` or its name, whose arguments are inferred from the
             data; any other module's class; or an instance, of which a copy is trained further.
-        validation: ``"auto"`` lets a pilot run choose the number of epochs, and then trains on all
-            trials; with an instance, ``max_epochs`` or ``callbacks`` it is like None, which trains
-            on all trials to the end. A share or a scikit-learn splitter holds trials out, by whole
-            groups if there are any, stops early and keeps the best epoch.
-        max_epochs: the number of passes over the training trials. By default at most 10, or as
-            many more as make 60 steps.
+        init: how a class of :mod:`riemspd.models` starts. With ``"data"``, its BiMaps keep the
+            sources whose power follows y, and its linear layers are a ridge regression. With
+            ``"random"`` its weights are random, as in the literature. Any other module starts
+            from its own weights.
+        validation: None trains on all trials to the end. A share or a scikit-learn splitter holds
+            trials out, by whole groups if there are any, stops early and keeps the best epoch.
+            ``"auto"`` holds out a fifth if a callback needs a validation set, and else none.
+        max_epochs: the number of passes over the training trials. By default 10, or as many more
+            as make 60 steps; half that after a start from the data.
         lr: the peak learning rate, reached after a tenth of the steps; it then falls to zero.
-        weight_decay: decoupled as in AdamW, and given for the whole run: over 60 steps or more, a
-            weight with no gradient shrinks by about exp(-``weight_decay``). Below the default
-            ``lr``, the exponent falls in proportion.
+            After a start from the data, a linear layer of n inputs gets ``lr`` / √n.
+        weight_decay: decoupled as in AdamW, and given for the whole run: with no gradient, a
+            weight's distance to its target shrinks by about exp(-``weight_decay``). The target is
+            the start if that came from the data or from an earlier fit, and otherwise zero.
         batch_size: about how many trials make a batch.
         class_weight: as in scikit-learn. By default each class counts alike in the loss, however
             few its trials.
@@ -51,14 +55,15 @@ class SPDClassifier(NetworkEstimator, DomainClassifier):
         device: where to train and predict.
         verbose: whether to show a progress bar.
         random_state: makes the fit repeatable. If None, it follows ``torch.manual_seed``.
-        **options: skorch's other arguments, such as ``criterion``, ``optimizer__betas`` or
-            ``module__metric="LEM"``, for which ``model__metric`` works too.
+        **options: the model's arguments, such as ``module__metric="LEM"`` or ``model__metric``.
+            Of skorch's: ``criterion``, ``optimizer``, ``compile`` and ``callbacks`` with their
+            ``__`` arguments, ``train_split``, ``warm_start`` and ``iterator_train__shuffle``.
 
     Attributes:
         classes_: the sorted labels.
         module_: the trained model. After a fit with domains, it expects whitened signals.
-        n_epochs_: the epochs of training behind it; 0 if the start was kept.
-        history_: skorch's record of the training, or of the pilot run.
+        n_epochs_: the epochs of training behind it.
+        history_: skorch's record of that training.
 
     >>> X = 1e-6 * torch.randn(20, 3, 100)
     >>> X[:10, 0] *= 3

@@ -128,7 +128,9 @@ class Training:
         """The user's options over ours, with a group of its own for each parameter that differs."""
         options = {"optimizer": RiemannianAdam} | copy.deepcopy(self.options)
         options.pop("criterion__weight", None)  # it is among the examples' weights
-        own = self._rates(module) if self.from_data else {}
+        # skorch records the rate of the first group, which should be the one that the user gave.
+        own: dict[str, dict[str, float]] = {next(module.named_parameters())[0]: {}}
+        own |= self._rates(module) if self.from_data else {}
         if issubclass(options["optimizer"], RiemannianAdam):
             # Below the default rate it weakens, or it would erase what a small rate keeps.
             decay = 0 if self.to_start else self._decay(steps) / max(self.lr, DEFAULT_RATE)
@@ -138,7 +140,7 @@ class Training:
                 "optimizer__decoupled_weight_decay": True,
             } | options
             # Zero is no neutral value for a gain, a wavelet's centre or a shrinkage.
-            for name in (name for name, p in module.named_parameters() if p.ndim < 2):
+            for name in (name for name, p in module.named_parameters() if decay and p.ndim < 2):
                 own[name] = own.get(name, {}) | {"weight_decay": 0}
         groups = list(options.get("optimizer__param_groups", ()))
         for name, settings in own.items():
