@@ -1,7 +1,7 @@
 """On a GPU, everything has the values, gradients and errors that it has on the CPU."""
 
 import copy
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Setting(NamedTuple):
         before = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("high" if self.tf32 else "highest")
         try:
-            with nullcontext() if self.backend == "default" else linalg.use_backend(self.backend):
+            with linalg.use_backend(self.backend):
                 yield
         finally:
             torch.set_float32_matmul_precision(before)
@@ -42,10 +42,10 @@ class Setting(NamedTuple):
 
 REAL = [
     Setting(backend, dtype, tf32)
-    for backend in ("default", "torch")
+    for backend in ("triton", "torch")
     for dtype, tf32 in [(torch.float32, False), (torch.float32, True), (torch.float64, False)]
 ]
-COMPLEX = [Setting("default", torch.complex64, True), Setting("torch", torch.complex128)]
+COMPLEX = [Setting("triton", torch.complex64, True), Setting("torch", torch.complex128)]
 each_setting = pytest.mark.parametrize("setting", REAL + COMPLEX, ids=str)
 each_real_setting = pytest.mark.parametrize("setting", REAL, ids=str)
 

@@ -14,6 +14,13 @@ from tests.models.test_on_a_device import step
 pytestmark = needs_cuda
 
 
+@pytest.fixture(autouse=True)
+def on_the_kernels():
+    """torch's own eigh waits for the GPU, which a capture forbids."""
+    with linalg.use_backend("triton"):
+        yield
+
+
 def set_up(example, dtype=torch.float64):
     model = example.build().to("cuda", dtype)
     optimizer = RiemannianAdam(model.parameters(), lr=torch.tensor(0.01, device="cuda"))
@@ -54,7 +61,7 @@ def test_a_graph_may_be_captured_inside_the_block_of_its_first_step():
     example = MODELS["TSMNet"]
     model, optimizer, domains, batches = set_up(example)
     x, graph = batches[0].clone(), torch.cuda.CUDAGraph()
-    with linalg.use_backend("triton"), deferred_checks():
+    with deferred_checks():
         found = [step(model, optimizer, x, *domains)]
         with torch.cuda.graph(graph):
             logits = step(model, optimizer, x, *domains)
