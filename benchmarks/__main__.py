@@ -6,11 +6,13 @@ import re
 import statistics
 import warnings
 from collections import defaultdict
+from contextlib import nullcontext
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks import timing
+from riemspd import linalg
 
 SUITES = {
     "highlights": ["geometry.highlights", "models.highlights", "estimators.highlights"],
@@ -76,6 +78,7 @@ def main():
     parser.add_argument("suites", nargs="*", help=f"any of {names}; default highlights or gpu")
     parser.add_argument("--match", default="", help="run only the cases that match this pattern")
     parser.add_argument("--device", default="cpu", type=torch.device)
+    parser.add_argument("--backend", help="run riemspd under linalg.use_backend with this name")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, help="default 5, and 1 in the sweep")
     options = parser.parse_args()
@@ -95,7 +98,8 @@ def main():
     print(f"torch {torch.__version__} on {where}, {options.threads} threads\n")
     print(timing.HEADER)
     results = []
-    with threadpool_limits(options.threads, "blas"):
+    backend = linalg.use_backend(options.backend) if options.backend else nullcontext()
+    with threadpool_limits(options.threads, "blas"), backend:
         for suite, case in chosen:
             results.append(timing.run(case, device, options.rounds or (1 if suite in SWEEP else 5)))
             print(results[-1], flush=True)
