@@ -156,3 +156,7 @@ def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
 def scatter(x: Tensor) -> tuple[Tensor, Tensor]:
     centered = center(x)
     return x.mean(-1, keepdim=True), sym(product(centered, centered.mT))
+
+
+def variances(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(center(x), dim=-1).square() / x.shape[-1]

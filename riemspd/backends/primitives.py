@@ -100,3 +100,8 @@ def separation(u: Tensor, f: Tensor, v: Tensor, g: Tensor) -> Tensor:
 @primitive
 def scatter(x: Tensor) -> tuple[Tensor, Tensor]:
     """The means m of real signals, (..., C, 1), and (X - m)(X - m)ᵀ, which is 0 for a flat one."""
+
+
+@primitive
+def variances(x: Tensor) -> Tensor:
+    """The variance of each channel of signals, (..., C), which is 0 for a flat one."""

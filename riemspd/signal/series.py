@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from riemspd import checks, linalg
+from riemspd.backends import plain, primitives
 from riemspd.backends.entries import center as center
 
 # Temporaries of this many numbers stay in the cache, and the allocator reuses their pages.
@@ -151,6 +152,6 @@ def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, growth: float = 1
 
 def channel_variances(x: Tensor) -> Tensor:
     """The variance of each channel in each trial: ``(..., C, T)`` to ``(..., C)``."""
-    return in_chunks(
-        lambda chunk: torch.linalg.vector_norm(center(chunk), dim=-1).square() / x.shape[-1], x
-    )
+    if checks.can_look(x) and not x.requires_grad:
+        return primitives.variances(x)
+    return in_chunks(plain.variances, x)

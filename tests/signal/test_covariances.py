@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from riemspd import linalg, signal
 from riemspd.signal import series
 from riemspd.signal.covariances import scatter
+from riemspd.signal.series import channel_variances
 from tests.layers_support import assert_near
 
 CENTRED = [signal.covariance, signal.sample_covariance, signal.oas, signal.ledoit_wolf]
@@ -133,6 +134,18 @@ def test_large_batches_and_their_gradients_do_not_mind_an_offset(offset, transpo
     assert_near(found[:, 1:], expected[:, 1:], 2e-6)
     assert_close(found[:, 0], expected[:, 0], rtol=0, atol=2e-7 * x.abs().max().item())
     assert_near(*(torch.autograd.grad(y, x, weights)[0] for y in (found, expected)), 2e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("backend", ["torch", "cpu"])
+def test_channel_variances_do_not_mind_an_offset(offset, transposed, backend):
+    x = (torch.randn(5, 2, 1100, 4).mT if transposed else torch.randn(5, 2, 4, 1100)) + offset
+    x[1, 0, 2], x[2, 1, 3, 7] = 0.3, torch.nan
+    with linalg.use_backend(backend):
+        found = channel_variances(x)
+    assert_close(found, x.double().var(-1, correction=0).float(), equal_nan=True)
+    assert found[1, 0, 2] == 0
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

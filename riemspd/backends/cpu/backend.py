@@ -20,7 +20,7 @@ _MAX_SIZE = {"product": 24, "compose": 256, "orthonormalize": 128} | dict.fromke
     ("congruence", "congruence_pullback", "weigh", "log_differential", "separation"), 128
 )
 
-_MANY_SAMPLES, _MAX_CHANNELS = 2**16, 128  # for scatter
+_MANY_SAMPLES, _MAX_CHANNELS = 2**16, 128  # for the kernels of signals
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
@@ -32,7 +32,7 @@ _REAL = _VECTORS | {"below": (1,), "weigh": (2,)}
 def accepts(primitive: str, *tensors: Tensor) -> bool:
     real = _REAL.get(primitive, ())
     dtype = tensors[0 in real].dtype
-    if dtype not in _DTYPES or (primitive == "scatter" and dtype.is_complex):
+    if dtype not in _DTYPES or (primitive in ("scatter", "variances") and dtype.is_complex):
         return False
     for i, x in enumerate(tensors):
         expected = dtype.to_real() if i in real else dtype
@@ -47,6 +47,8 @@ def prefers(primitive: str, *tensors: Tensor) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _worthwhile(primitive: str, *shapes: tuple[int, ...]) -> bool:
+    if primitive == "variances":
+        return math.prod(shapes[0]) >= _MANY_SAMPLES
     if primitive == "scatter":
         *_, channels, samples = shapes[0]
         return math.prod(shapes[0]) >= _MANY_SAMPLES and channels <= min(
@@ -154,3 +156,9 @@ def scatter(x: Tensor) -> tuple[Tensor, Tensor]:
     from riemspd.backends.cpu.signals import scatter  # imports numba
 
     return scatter.scatter(x)
+
+
+def variances(x: Tensor) -> Tensor:
+    from riemspd.backends.cpu.signals import variances  # imports numba
+
+    return variances.variances(x)

@@ -1,15 +1,12 @@
 """The centred XXᵀ of signals, which BLAS is slow at for a few long rows."""
 
-import functools
 from typing import Any
 
 import numba
 import numpy as np
-import torch
 from torch import Tensor
 
-from riemspd.backends.compilation import cache_on_disk, jit_enabled
-from riemspd.backends.threads import run_on_threads, useful_threads
+from riemspd.backends.cpu.signals.trials import run_on_trials
 
 _TILE = 512  # samples at a time: they stay in the cache, and their sums stay accurate
 _PITCH = _TILE + 16  # so that rows do not compete for the same cache lines
@@ -65,34 +62,8 @@ def _scatters(flat: Any, steps: Any, length: int, trials: Any, means: Any, out: 
                 out[trial, i, j] = out[trial, j, i] = total[i, j]
 
 
-@functools.cache
-def _compiled(dtype: np.dtype) -> Any:
-    real, whole = numba.from_dtype(dtype), numba.intp
-    triple, pair = (numba.types.UniTuple(whole, count) for count in (3, 2))
-    with jit_enabled():
-        options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "nogil": True}
-        kernel: Any = numba.njit(**options)(_scatters)  # type: ignore[call-overload]
-        cache_on_disk(kernel, _scatters)
-        kernel.compile((real[::1], triple, whole, pair, real[:, :, ::1], real[:, :, ::1]))
-    return kernel
-
-
 def scatter(x: Tensor) -> tuple[Tensor, Tensor]:
     """The primitive, for real signals with any strides."""
-    *batch, n, length = x.shape
-    x = x.detach().resolve_neg().reshape(-1, n, length)
-    span = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
-    flat, count = x.as_strided((span,), (1,)).numpy(), len(x)
-    means, out = np.empty((count, n, 1), flat.dtype), np.empty((count, n, n), flat.dtype)
-    kernel, steps, threads = _compiled(flat.dtype), x.stride(), useful_threads(x.numel(), count)
-    waiting = iter(range(threads))
-
-    def work(_: int) -> None:
-        for i in waiting:
-            trials = count * i // threads, count * (i + 1) // threads
-            kernel(flat, steps, length, trials, means, out)
-
-    run_on_threads(work, 0, threads)
-    return torch.from_numpy(means.reshape(*batch, n, 1)), torch.from_numpy(
-        out.reshape(*batch, n, n)
-    )
+    n = x.shape[-2]
+    means, scatters = run_on_trials(_scatters, x, (n, 1), (n, n))
+    return means, scatters
