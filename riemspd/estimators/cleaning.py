@@ -14,7 +14,7 @@ from torch import Tensor
 from riemspd import linalg
 from riemspd.estimators.imputation import fill_matrices, fill_signals
 from riemspd.estimators.inputs import Index, Trials, in_double
-from riemspd.estimators.screen import Findings, Screen
+from riemspd.estimators.screen import Findings, Screen, incomplete
 from riemspd.stats.domains import Groups, thinned
 from riemspd.stats.moments import MIN_TRIALS
 
@@ -36,7 +36,7 @@ class BadDataWarning(UserWarning):
 
     Attributes:
         missing: which channels were filled in, ``(trials, [bands,] C)``.
-        extreme: which trials are far out, and were decoded as they are.
+        extreme: which trials are far out, and were brought to the usual amplitude.
 
     >>> from riemspd.estimators import MDM
     >>> X = torch.tensor([[1.0, 1.0], [9.0, 1.0]]).diag_embed()
@@ -81,25 +81,25 @@ def fit_screen(
     *,
     one_unit: bool = True,
     triggers: NDArray | None = None,
-) -> tuple[Screen, NDArray]:
-    """The screen of the ``counted`` training trials, and the channels missing from each trial."""
+) -> tuple[Screen, Findings]:
+    """The screen of the ``counted`` training trials, and what is wrong with each trial."""
     variances, names = trials.variances(), trials.layout.ch_names
     triggers = find_triggers(trials, variances) if triggers is None else triggers
     if counted is None or counted.all():
-        screen, missing = Screen.fit(variances, groups, triggers, names, one_unit)
+        screen, findings = Screen.fit(variances, groups, triggers, names, one_unit)
         rows = np.arange(len(trials))
     else:
         rows = np.flatnonzero(counted.numpy())
         screen, found = Screen.fit(
-            variances[rows], among(groups, counted), triggers, names, one_unit
+            variances[rows], among(groups, counted), triggers, names, one_unit, rows
         )
         others = replace(screen, levels=None).inspect(variances, groups, {}, adapting=True)
-        missing = np.zeros(variances.shape, bool) if others is None else others.missing
-        missing[rows] = found
+        findings = others or Findings.none(variances)
+        findings.missing[rows], findings.factors[rows] = found
     if not screen.amplitudes.any() and (variances >= 0).all():
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
-    covariance = _typical_covariance(trials, rows, missing, screen)
-    return replace(screen, covariance=covariance.numpy()), missing
+    covariance = _typical_covariance(trials, rows, findings.missing, screen)
+    return replace(screen, covariance=covariance.numpy()), findings
 
 
 def clean_training(
@@ -111,10 +111,9 @@ def clean_training(
     triggers: NDArray | None = None,
 ) -> tuple[Screen, Trials]:
     """:func:`fit_screen`, and the training trials with their missing channels filled in."""
-    screen, missing = fit_screen(trials, groups, counted, one_unit=one_unit, triggers=triggers)
-    findings = Findings(missing, np.zeros(len(trials), bool)) if missing.any() else None
-    _warn(screen, findings)
-    return screen, filled(screen, trials, findings, groups, {})
+    screen, findings = fit_screen(trials, groups, counted, one_unit=one_unit, triggers=triggers)
+    _warn(screen, findings or None)
+    return screen, filled(screen, trials, findings or None, groups, {})
 
 
 def clean(
@@ -141,7 +140,7 @@ def filled(
     missing = np.zeros((len(trials), *unused.shape), bool) if findings is None else findings.missing
     covariances, owners = [torch.from_numpy(screen.covariance)], np.zeros(len(trials), int)
     for label, rows in groups.items():
-        complete = ~missing[rows.numpy()].reshape(len(rows), -1).any(1)
+        complete = ~incomplete(missing[rows.numpy()])
         own = stored.get(label)
         if own is None and MIN_TRIALS <= complete.sum() < len(rows):
             own = _typical_covariance(trials, rows.numpy(), missing, screen)
@@ -155,6 +154,9 @@ def filled(
         rows = index if isinstance(index, slice) else index.numpy()
         if not trials.matrices and unused.any():
             x = x * torch.from_numpy(~unused[..., None]).to(x.device)
+        if findings is not None and (findings.factors[rows] != 1).any():
+            factors = torch.from_numpy(findings.factors[rows] ** (1 + trials.matrices))
+            x = x * factors.view(-1, *[1] * (x.ndim - 1)).to(x.device, x.real.dtype)
         if not missing[rows].any():
             return x
         result = in_double(x).clone()
@@ -198,7 +200,7 @@ def could_be_covariances(x: Tensor) -> NDArray:
 
 def _typical_covariance(trials: Trials, rows: NDArray, missing: NDArray, screen: Screen) -> Tensor:
     """The mean covariance of some of these trials, each brought to their median power first."""
-    complete = rows[~missing[rows].reshape(len(rows), -1).any(1)] if missing.any() else rows
+    complete = rows[~incomplete(missing[rows])] if missing.any() else rows
     rows = complete if len(complete) >= min(MIN_TRIALS, len(rows)) else rows
     rows = rows[thinned(len(rows), _SAMPLE)]
     x = trials.covariances(torch.from_numpy(rows)).numpy()
@@ -208,6 +210,8 @@ def _typical_covariance(trials: Trials, rows: NDArray, missing: NDArray, screen:
         powers = ratios.reshape(len(rows), -1).mean(1)
         typical = np.sort(powers)[len(rows) // 2]
         factors = np.where(powers > 0, typical / powers, 0).reshape(-1, *[1] * (live.ndim - 1))
+        if live.all():
+            return torch.from_numpy(np.tensordot(factors.ravel() / len(x), x, 1))
         factors = np.sqrt(factors * live / live.sum(0).clip(min=1))
         mean = np.einsum("t...i,t...ij,t...j->...ij", factors, x, factors)
     return _without_dead(torch.from_numpy(mean))
@@ -231,7 +235,7 @@ def among(groups: Groups, kept: Tensor) -> dict[Hashable, Tensor]:
 def _warn(screen: Screen, findings: Findings | None) -> None:
     if findings is None or getattr(_thread, "quiet", False):
         return
-    missing, extreme = findings
+    missing, extreme = findings.missing, findings.factors != 1
     lost = missing.reshape(len(missing), -1)
     whole = lost[:, screen.watched.ravel()].all(1)
     partly, sentences = lost.any(1) & ~whole, []
@@ -248,8 +252,8 @@ def _warn(screen: Screen, findings: Findings | None) -> None:
         )
     if extreme.any():
         sentences.append(
-            f"X is far outside the range seen in training in {_trials(extreme)}, so the answer "
-            "there means little."
+            f"X is far outside the range seen in training in {_trials(extreme)}, which were "
+            "scaled to the usual amplitude. Check their unit, or standardise each trial."
         )
     warning = BadDataWarning(" ".join(sentences))
     warning.missing, warning.extreme = missing, extreme

@@ -18,7 +18,7 @@ from riemspd.estimators.inputs import in_double
 from riemspd.estimators.steps import on_device
 from riemspd.manifolds import Manifold
 from riemspd.stats import scale as scales
-from riemspd.stats.domains import Domain, DomainStatistics, like
+from riemspd.stats.domains import Domain, DomainStatistics, cast_moments
 from riemspd.stats.moments import Moments
 from riemspd.stats.recentering import recenter, uncenter
 
@@ -36,6 +36,12 @@ def divisors(manifold: Manifold, amplitudes: NDArray, scale: Scale) -> NDArray:
     if not manifold.has_unit:
         return np.ones_like(amplitudes)
     gains = np.ones_like(amplitudes)
+    if (
+        scale == "auto"
+        and manifold.metric.unitless
+        and amplitudes.max() < scales.ORDINARY * amplitudes.min()
+    ):
+        return gains
     if scale == "auto":
         typical = scales.trial_amplitudes(
             torch.from_numpy(amplitudes.reshape(-1, gains.shape[-1]) ** 2)
@@ -83,7 +89,7 @@ class Coordinates:
         assert self.statistics is not None
         statistics, moved = self.statistics.including(x, groups), torch.empty_like(x)
         for label, rows in groups.items():
-            mean, variance, _ = like(statistics[label], x)
+            mean, variance, _ = cast_moments(statistics[label], x)
             variance_or_none = variance if statistics.space.dispersion else None
             if len(groups) == 1:
                 return recenter(self.manifold, x, mean, variance_or_none)

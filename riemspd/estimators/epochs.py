@@ -35,7 +35,7 @@ def read_epochs(
     # An estimator that was fitted on arrays cannot know whether its projectors had been applied.
     project = fitted is None or fitted.passband is not None
     picks = [_pick_channels(part, layout, band)[0] for part in parts]
-    kept = [_without_bad(part, keep=y is not None) for part in parts]
+    kept = [_without_bad(part, copy=y is not None) for part in parts]
     before, after = (sum(len(part.events) for part in some) for some in (parts, kept))
     if y is not None and after != before == len(y):
         raise ValueError(
@@ -45,9 +45,9 @@ def read_epochs(
     return layout, kept, [_reader(*pair, project) for pair in zip(kept, picks, strict=True)]
 
 
-def _without_bad(epochs: Any, keep: bool) -> Any:
-    """Unloaded ``Epochs`` have no length until then. With ``keep``, the user's stay as they are."""
-    return epochs if epochs.preload else (epochs.copy() if keep else epochs).drop_bad(verbose=False)
+def _without_bad(epochs: Any, copy: bool) -> Any:
+    """Drop the rejected epochs, since ``Epochs`` that are not loaded have no length before."""
+    return epochs if epochs.preload else (epochs.copy() if copy else epochs).drop_bad(verbose=False)
 
 
 def _reader(epochs: Any, picks: list[int], project: bool) -> Reader:
@@ -77,10 +77,19 @@ def _pick_channels(
     picks = _by_name(info, fitted.ch_names) if fitted and fitted.ch_names else _good_data(info)
     names = tuple(epochs.ch_names[pick] for pick in picks)
     low, high = np.clip([info["highpass"], info["lowpass"]], *band or (0, np.inf)).tolist()
-    average = any("Average" in projector["desc"] for projector in info["projs"])
-    referenced = bool(average or info["custom_ref_applied"])
+    averages = [
+        "Average" in projector["desc"]
+        for projector in info["projs"]
+        if not set(names).isdisjoint(projector["data"]["col_names"])
+    ]
     layout = Layout(
-        (len(picks),), names, float(info["sfreq"]), float(epochs.tmin), (low, high), referenced
+        (len(picks),),
+        names,
+        float(info["sfreq"]),
+        float(epochs.tmin),
+        (low, high),
+        referenced=bool(any(averages) or info["custom_ref_applied"]),
+        projected=not all(averages),
     )
     if fitted is not None:
         fitted.check(layout)

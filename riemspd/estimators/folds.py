@@ -75,15 +75,19 @@ class Folds(NamedTuple):
 
 
 def validation_mask(y: NDArray, groups: list[NDArray], share: float) -> NDArray:
-    """Which trials to hold out: about ``share`` of them, such as three folds of ten for 0.3.
+    """Which trials to hold out: about ``share``, by whole groups or else each class's first.
 
-    ``y`` and ``groups`` are as for :meth:`Folds.make`. The last trials of a class are never held
-    out, so there may be fewer than asked, or none.
+    ``y`` and ``groups`` are as for :meth:`Folds.make`. Every class keeps a training trial, so
+    there may be fewer than asked, or none.
 
     >>> validation_mask(np.arange(8) // 4, [], 0.25).nonzero()
     (array([0, 4]),)
     """
-    most = max(len(groups) if len(groups) > 1 else len(y), 2)
+    if len(groups) < 2:
+        strata = _strata(y)
+        held = _consecutive_trials(strata, len(y)) < min(max(round(share * len(y)), 1), len(y) - 1)
+        return held & np.isin(strata, strata[~held]) if y.ndim == 1 else held
+    most = len(groups)
     ratio = Fraction(min(max(share, 1 / most), 1 - 1 / most)).limit_denominator(most)
     blocks = _divide(_strata(y), groups, ratio.denominator)
     sizes, held, missing = np.bincount(blocks), np.zeros(len(y), bool), ratio.numerator

@@ -16,6 +16,7 @@ class Layout(NamedTuple):
     tmin: float | None = None  # in seconds; kept only by estimators that use the time course
     passband: tuple[float, float] | None = None  # in Hz, of the frequencies that are used
     referenced: bool | None = None  # whether the EEG was re-referenced; None for other input
+    projected: bool | None = None  # whether they have projectors, other than for the reference
 
     def check(self, other: "Layout") -> None:
         """Raise unless ``other`` has as many channels, and was recorded and prepared alike."""
@@ -31,16 +32,23 @@ class Layout(NamedTuple):
             )
         if self.passband and other.passband and not _same_edges(self.passband, other.passband):
             low, high = self.passband
+            edge = high if 2 * high < (self.sfreq or math.inf) else None  # MNE refuses Nyquist's
             raise ValueError(
                 f"X is filtered to {other.passband[0]:g}-{other.passband[1]:g} Hz, but the first "
                 f"training trial to {low:g}-{high:g} Hz. Filter all Epochs alike, as by "
-                f"raw.filter({low or None}, {high}). If only their info is wrong, pass arrays."
+                f"raw.filter({low or None}, {edge}). If only their info is wrong, pass arrays."
             )
         if {self.referenced, other.referenced} == {True, False}:
             raise ValueError(
                 f"X was {'' if other.referenced else 'not '}re-referenced, but the first training "
                 f"trial was{'' if self.referenced else ' not'}. Call set_eeg_reference on all "
                 "Epochs alike. If only their info is wrong, pass arrays."
+            )
+        if {self.projected, other.projected} == {True, False}:
+            raise ValueError(
+                f"X has {'' if other.projected else 'no '}projectors, but the first training trial "
+                f"had{'' if self.projected else ' none'}. Give them to all Epochs by add_proj, or "
+                "to none. If only their info is wrong, pass arrays."
             )
         if self.tmin is None or other.tmin is None or other.sfreq is None:
             return

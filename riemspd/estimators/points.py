@@ -114,7 +114,7 @@ class PointEstimator(TrialEstimator):
 
 def _on_manifold(manifold: Manifold, given: Trials, cleaned: Trials) -> Trials:
     """Filling in a correlation matrix gives a covariance, whose diagonal must be 1 again."""
-    if manifold.has_unit or cleaned is given or len(cleaned) < len(given):
+    if manifold.has_unit or cleaned is given:
         return cleaned
     return cleaned.then(lambda x, index: manifold.projx(x))
 

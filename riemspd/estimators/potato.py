@@ -13,16 +13,17 @@ from riemspd.estimators.coordinates import Coordinates, Scale
 from riemspd.estimators.domains import Groups
 from riemspd.estimators.inputs import Trials, in_double, open_trials
 from riemspd.estimators.points import PointEstimator, squared_distances
-from riemspd.estimators.screen import Screen
+from riemspd.estimators.screen import Screen, incomplete
 from riemspd.estimators.steps import Step
 from riemspd.manifolds import Manifold, MetricLike
 from riemspd.nn.inputs import check_range
 from riemspd.stats.domains import thinned
 from riemspd.stats.moments import MIN_TRIALS
 
-_SAMPLE = 96  # trials from which a first, rough centre is found
-_CLEAN = 0.6  # the share of the trials that is taken to be clean
-_MARGIN = 1.0  # z-scores beyond the threshold, from which a group of trials stands apart
+_SAMPLE = 96  # trials that give a first centre to a tenth of their spread
+_CLEAN = 0.6  # the share of the trials that is taken to be clean, just under two thirds
+_MARGIN = 1.0  # z-scores beyond the threshold: the ordinary tail must not count as a group apart
+_NEAREST = 0.1  # the share of the trials nearest the centre, whose logarithms would add spread
 
 
 class Potato(Step, PointEstimator):
@@ -79,7 +80,7 @@ class Potato(Step, PointEstimator):
         with already_warned():
             scores = -self._apply(z_scores, trials, {})
         if findings:
-            scores[findings.missing.reshape(len(trials), -1).any(1)] = -np.inf
+            scores[incomplete(findings.missing)] = -np.inf
         return scores
 
     def transform(self, X: Any) -> NDArray:
@@ -98,9 +99,9 @@ class Potato(Step, PointEstimator):
         self, trials: Trials, groups: Groups, counted: Tensor, manifold: Manifold
     ) -> tuple[Screen, Trials]:
         # A trial of another size is what it is to find, so no unit is refused.
-        screen, missing = fit_screen(trials, groups, one_unit=False)
+        screen, (missing, _) = fit_screen(trials, groups, one_unit=False)
         if missing.any():
-            complete = np.flatnonzero(~missing.reshape(len(trials), -1).any(1))
+            complete = np.flatnonzero(~incomplete(missing))
             if len(complete) < MIN_TRIALS:
                 raise ValueError(
                     f"Only {len(complete)} trial(s) have no dead channel. Drop the channels that "
@@ -144,7 +145,7 @@ def _core(manifold: Manifold, x: Tensor, threshold: float) -> Tensor:
     rough = _log_distances(manifold, manifold.mean(some, n_iter=2)[None, None], some)
     center = manifold.mean(some[rough.argsort()[: math.ceil(_CLEAN * len(some))]], n_iter=2)
     logs, order = in_double(_log_distances(manifold, center[None, None], x)).sort()
-    logs = logs.clamp(min=logs[len(logs) // 10])  # a trial at the centre must not add spread
+    logs = logs.clamp(min=logs[int(_NEAREST * len(logs))])
     counts = torch.arange(1, len(x), device=logs.device)
     means = logs.cumsum(0)[:-1] / counts
     spreads = (logs.square().cumsum(0)[:-1] / counts - means.square()).sqrt()

@@ -19,10 +19,14 @@ from riemspd.stats.domains import Groups, thinned
 from riemspd.stats.moments import MIN_TRIALS
 
 _SAMPLE = 256  # trials whose medians and quantiles stand for all
-_EXTREME = 0.05  # the share of training trials, at each end, in which a channel may be faulty
-_RESIDUE = 1e-3  # of the median channel, and of its own variance: see measure_amplitudes
-_GAP = 10  # so much amplitude without any trial in it parts two groups of trials
-_REMEDY = "Convert X to the unit of the training data. If it is another recording, pass domains=."
+_TRIMMED = 0.05  # the share of training trials, at each end, in which a channel may be faulty
+_IDENTICAL = 1e-3  # live signals' variances differ by far more than this from trial to trial
+_GAP = 10  # a tenfold gap in amplitude separates two clusters of trials
+_CULPRIT = 10  # a channel with this much more excess power than the others is named in the error
+_REMEDY = (
+    "Convert X to the unit of the training data. For another recording, estimators that take "
+    "domains= remove its unit and gains."
+)
 _DOMAIN_REMEDY = "Convert all of a domain's trials to one unit, or name them as a new domain."
 
 
@@ -43,20 +47,38 @@ class Limits(NamedTuple):
     """
 
     level: float = 6.0  # the farthest two of sixteen people's EEG are 5.7 apart
-    channel: float = 20.0
+    channel: float = 20.0  # above what loose electrodes reach between people, and far below a unit
     dead: float = 30.0  # at 10, live channels of one person look dead to the screen of another
-    far: float = 200.0
-    always_dead: float = 1e4
-    rounding: float = 1e10
+    far: float = 200.0  # a fifth of the step between two units
+    always_dead: float = 1e4  # beyond the range between rest and a muscle's contraction
+    rounding: float = 1e10  # a filter leaves some 1e-14 of a constant in double precision
     nearly_all: float = 0.9
     ridge: float = 1e-5
 
 
 class Findings(NamedTuple):
-    """Channels without a usable signal, ``(trials, [bands,] C)``, and far-out trials."""
+    """What is wrong with some trials.
+
+    Attributes:
+        missing: the channels without a usable signal, ``(trials, [bands,] C)``.
+        factors: what brings each far-out trial to the usual amplitude; 1 for the others.
+    """
 
     missing: NDArray
-    extreme: NDArray
+    factors: NDArray
+
+    @classmethod
+    def none(cls, variances: NDArray) -> Self:
+        """Findings to be filled in, for trials with these variances."""
+        return cls(np.zeros(variances.shape, bool), np.ones(len(variances)))
+
+    def __bool__(self) -> bool:
+        return bool(self.missing.any() or (self.factors != 1).any())
+
+
+def incomplete(missing: NDArray) -> NDArray:
+    """Which trials have a missing channel."""
+    return np.any(missing.reshape(len(missing), -1), axis=1)
 
 
 @dataclass(frozen=True)
@@ -66,9 +88,9 @@ class Screen:
     Attributes:
         amplitudes: each channel's median standard deviation, ``([bands,] C)``; 0 if it was dead
             throughout.
-        watched: the channels that later trials must have: neither those nor trigger lines.
-        quietest, loudest: for each of these, the range of its variance over its usual one and the
-            trial's level.
+        watched: the channels that were neither dead throughout training nor trigger lines.
+        quietest, loudest: for each watched channel, the range of its variance over its usual one
+            and the trial's level.
         levels: the range of the trials' levels; None if any unit is accepted.
         covariance: a typical training trial's, from which missing channels are filled in.
         names: the channels' names, if they have any.
@@ -92,12 +114,14 @@ class Screen:
         triggers: NDArray,
         names: tuple[str, ...] | None,
         one_unit: bool,
-    ) -> tuple[Self, NDArray]:
-        """Survey the training trials, and say which of their channels are missing.
+        numbers: NDArray | None = None,
+    ) -> tuple[Self, Findings]:
+        """Survey the training trials, and say what is wrong with them.
 
-        With ``one_unit``, all trials of a domain must share a unit, and lone ones that do not are
-        missing as a whole.
+        With ``one_unit``, all trials of a domain must share a unit, but for lone ones.
+        ``numbers`` are the trials' indices in X, if they are only some.
         """
+        variances = without_residue(variances)
         amplitudes = measure_amplitudes(variances)
         watched = (amplitudes > 0) & ~triggers
         watched = watched if watched.any() else amplitudes > 0
@@ -105,29 +129,30 @@ class Screen:
         screen = cls(
             amplitudes, watched, np.zeros(size), np.ones(size), None, None, names, Limits()
         )
-        v, missing = screen._of_watched(variances), np.zeros(variances.shape, bool)
+        v, findings = screen._of_watched(variances), Findings.none(variances)
         if not size or not np.isfinite(v).all():  # the estimator's own checks will name the fault
-            return screen, missing
-        ratios, levels = np.empty_like(v), np.empty(len(v))
+            return screen, findings
         members = [rows.numpy() for rows in groups.values()] or [np.arange(len(v))]
-        for rows in members:
-            usual = screen._usual_in(v[rows]) if groups else screen._usual
-            ratios[rows], levels[rows] = screen._relative(v[rows], usual)
-        screen, lost = screen._with_channel_ranges(ratios, levels, one_unit)
+        usual = np.empty_like(v) if groups else screen._usual
+        for rows in members if groups else ():
+            usual[rows] = screen._usual_in(v[rows])
+        ratios, levels = screen._relative(v, usual)
+        screen, bad = screen._with_channel_ranges(ratios, levels, one_unit)
         if one_unit:
             ranges = []
             for rows in members:
-                rows = rows[~lost[rows].all(1)]
-                far = screen._other_unit(levels[rows], rows, ratios[rows])
-                lost[rows[far]] = True
+                rows = rows[~bad[rows].all(1)] if bad.any() else rows
+                far = screen._other_unit(levels, ratios, rows, numbers)
+                findings.factors[rows[far]] = levels[rows[far]] ** -0.5
                 if len(found := levels[rows[~far]]):
                     ranges.append((float(found.min()), float(found.max())))
             if groups and ranges:  # a later domain's usual level may lie at either end of its range
                 span = max(high / low for low, high in ranges)
                 ranges = [(1 / span, span)]
             screen = replace(screen, levels=ranges[0] if ranges else None)
-        missing[:, watched] = lost
-        return screen, missing
+        if bad.any():
+            findings.missing[:, watched] = bad
+        return screen, findings
 
     @property
     def dead_below(self) -> NDArray:
@@ -161,21 +186,20 @@ class Screen:
                 usual, judged = self._usual_in(own), True
             else:  # the first trials of a new domain may be in any unit
                 usual, judged = self._usual, not (groups and (adapting or label in stored))
-            ratios, (low, high) = own / usual, self._ordinary
-            if ((ratios > low) & (ratios < high)).all() or not np.isfinite(own).all():
+            if self._is_ordinary(own / usual) or not np.isfinite(own).all():
                 continue
             if findings is None:
-                findings = Findings(np.zeros(variances.shape, bool), np.zeros(len(v), bool))
+                findings = Findings.none(variances)
             # A channel that was too loud in a domain's first trials is not dead once it recovers.
             expected = self._usual * self._relative(usual[None], self._usual)[1]
-            lost = self._dead(*self._relative(own, np.minimum(usual, expected)))
+            bad = self._dead(*self._relative(own, np.minimum(usual, expected)))
             places = np.arange(len(v))[rows]
             if judged and self.levels:
-                lost, findings.extreme[rows] = self._judge(
-                    *self._relative(own, usual), lost, places, bool(groups), adapting
+                bad, findings.factors[rows] = self._judge(
+                    *self._relative(own, usual), bad, places, bool(groups), adapting
                 )
-            findings.missing.reshape(len(v), -1)[places[:, None], self._places] = lost
-        return findings if findings and (findings.missing.any() or findings.extreme.any()) else None
+            findings.missing.reshape(len(v), -1)[places[:, None], self._places] = bad
+        return findings or None
 
     def name(self, channel: int) -> str:
         """What a message calls a channel, which may be counted through the bands."""
@@ -195,16 +219,31 @@ class Screen:
         return np.maximum(self.quietest / self.limits.dead**2, self.limits.always_dead**-2)
 
     @cached_property
-    def _ordinary(self) -> tuple[NDArray, NDArray | float]:
-        """Bounds on the variances over their usual ones, within which there is nothing to find."""
+    def _bounds(self) -> tuple[NDArray, float]:
+        """For :meth:`_is_ordinary`: the lowest ratio of each channel, and the widest range."""
         if self.levels is None:
             return self._floors, np.inf
-        # Within these, no channel is further from its trial's level than the limit for a channel.
+        # Within this, no channel is further from its trial's level than the limit for a channel.
         room = min(self.limits.channel, self.limits.level**2)
-        return np.maximum(self._floors, 1 / room), room
+        return np.maximum(self._floors, self.limits.far**-2), room
+
+    def _is_ordinary(self, ratios: NDArray) -> bool:
+        """Whether these variances over the usual ones plainly hold nothing to find."""
+        floors, room = self._bounds
+        if not (ratios > floors).all():
+            return False
+        largest = ratios.max(initial=1)
+        if room == np.inf or (largest < room and ratios.min(initial=1) > 1 / room):
+            return True
+        # Another unit shows in nearly all trials, so a few ordinary ones rule it out.
+        some = ratios[: len(ratios) // 2 + 1]
+        ordinary = ((some > 1 / room) & (some < room)).all(1).sum()
+        return largest < self.limits.far**2 and ordinary > (1 - self.limits.nearly_all) * len(
+            ratios
+        )
 
     def _of_watched(self, variances: NDArray) -> NDArray:
-        v = variances.reshape(len(variances), self.watched.size)
+        v = np.ascontiguousarray(variances).reshape(len(variances), self.watched.size)
         return v if len(self._places) == v.shape[1] else v[:, self._places]
 
     def _relative(self, v: NDArray, usual: NDArray) -> tuple[NDArray, NDArray]:
@@ -218,12 +257,12 @@ class Screen:
         return ratios, ordered[np.arange(len(v)), middle]
 
     def _usual_in(self, v: NDArray) -> NDArray:
-        """A domain's usual variances. A channel that is mostly dead there gets the training's."""
+        """A domain's usual variances. A channel that no gain explains gets the training's."""
         ratios, levels = self._relative(v[thinned(len(v), _SAMPLE)], self._usual)
         if not (live := levels > 0).any():
             return self._usual
         gains = _median(ratios[live] / levels[live, None])
-        gains[~(gains > self.limits.always_dead**-2)] = 1
+        gains[~((gains > self.limits.always_dead**-2) & (gains < self.limits.always_dead**2))] = 1
         return self._usual * gains * _median(levels[live])
 
     def _dead(self, ratios: NDArray, levels: NDArray) -> NDArray:
@@ -245,21 +284,25 @@ class Screen:
         with np.errstate(all="ignore"):
             relative = ratios / levels[:, None]
         ordered = np.sort(np.where(live, relative[some], 1), 0)
-        edge = int(_EXTREME * len(ordered))
+        edge = int(_TRIMMED * len(ordered))
         screen = replace(self, quietest=ordered[edge].clip(max=1), loudest=ordered[-1 - edge])
-        lost = screen._dead(ratios, levels)
-        if one_unit:
-            lost |= screen._saturated(ratios, levels)
-        loudest = (np.where(lost, 1, relative) if lost.any() else relative).max(0, initial=1)
-        return replace(screen, loudest=loudest), lost
+        bad = np.zeros(ratios.shape, bool)
+        if not (ratios > screen._floors).all():
+            bad = screen._dead(ratios, levels)
+        if one_unit and not ratios.max() < screen.loudest.min() * self.limits.far**2:
+            bad |= screen._saturated(ratios, levels)
+        loudest = (np.where(bad, 1, relative) if bad.any() else relative).max(0, initial=1)
+        return replace(screen, loudest=loudest), bad
 
-    def _other_unit(self, levels: NDArray, rows: NDArray, ratios: NDArray) -> NDArray:
-        """Which training trials are artefacts far from the rest. Many such are an error.
+    def _other_unit(
+        self, levels: NDArray, ratios: NDArray, rows: NDArray, numbers: NDArray | None
+    ) -> NDArray:
+        """Which of the training ``rows`` are artefacts far from the rest. Many such are an error.
 
         Groups of trials are compared by their medians, so that the spread within a class does not
         add to the distance between classes.
         """
-        far = np.zeros(len(levels), bool)
+        far, levels = np.zeros(len(rows), bool), levels[rows]
         if not len(levels) or not levels.max() > scale.OTHER_UNIT**2 * levels.min() > 0:
             return far
         order = levels.argsort()
@@ -270,8 +313,15 @@ class Screen:
             far[part] = abs(np.log(_median(levels[part]) / main)) > 2 * np.log(scale.OTHER_UNIT)
         if scale.too_many(far):
             remedy = "Convert all trials to one unit, or one for each of their domains."
-            raise self._unit_error(far, rows, ratios / main, levels / main, remedy)
-        return far
+            named = rows if numbers is None else numbers[rows]
+            raise self._unit_error(far, named, ratios[rows] / main, levels / main, remedy)
+        # What would pass in a later call is data, as in a study whose sites differ widely.
+        while True:
+            low, high = levels[~far].min(), levels[~far].max()
+            beyond = np.maximum(levels / high, low / levels) > self.limits.far**2
+            if (beyond == far).all():
+                return far
+            far = beyond
 
     def _judge(
         self,
@@ -282,7 +332,7 @@ class Screen:
         in_domain: bool,
         adapting: bool,
     ) -> tuple[NDArray, NDArray]:
-        """The missing channels and the far-out trials of one domain, unless its unit is another."""
+        """The two parts of :class:`Findings` for one domain, unless its unit is another."""
         assert self.levels is not None
         (low, high), limits, flat = self.levels, self.limits, dead.all(1)
         many, remedy = len(rows) >= MIN_TRIALS, _DOMAIN_REMEDY if in_domain else _REMEDY
@@ -309,14 +359,14 @@ class Screen:
             shares = (channels[~flat] > (limits.far if adapting else limits.channel)).mean(0)
             if shares.max() >= limits.nearly_all:
                 raise self._channel_error(int(shares.argmax()), ratios[~flat], remedy)
-        return dead | self._saturated(ratios, levels), far
+        return dead | self._saturated(ratios, levels), np.where(far, levels, 1) ** -0.5
 
     def _unit_error(
         self, off: NDArray, rows: NDArray, ratios: NDArray, levels: NDArray, remedy: str
     ) -> ValueError:
         # Shrinkage spreads a channel that is far too loud over the others, but it stays loudest.
         relative = _median(ratios[off] / levels[off, None]) / self.loudest
-        if levels[off].min() > 1 and off.all() and relative.max() > _GAP:
+        if levels[off].min() > 1 and off.all() and relative.max() > _CULPRIT:
             return self._channel_error(int(relative.argmax()), ratios, remedy)
         first = off.argmax()
         return scale.unit_error(int(rows[first]), int(off.sum()), levels[first] ** 0.5, remedy)
@@ -329,6 +379,23 @@ class Screen:
         )
 
 
+def without_residue(variances: NDArray) -> NDArray:
+    """With 0 for what a filter in single precision leaves of a railed channel.
+
+    That can be more than a small live channel holds. But it is the same in every trial.
+    """
+    v = np.ascontiguousarray(variances).reshape(len(variances), -1)
+    low = v < _median(v[thinned(len(v), _SAMPLE // 8)].ravel()) / Limits().dead ** 2
+    if low.any():
+        v = v.copy()
+        for channel in np.flatnonzero(low.sum(0) >= MIN_TRIALS):
+            values = v[low[:, channel], channel]
+            same = abs(v[:, channel] - _median(values)) <= _IDENTICAL * _median(values)
+            if same.sum() >= max(MIN_TRIALS, len(values) / 2):
+                v[same, channel] = 0
+    return v.reshape(variances.shape)
+
+
 def measure_amplitudes(variances: NDArray) -> NDArray:
     """Each channel's median standard deviation, ``([bands,] C)``; 0 if it is always dead."""
     v = variances.reshape(len(variances), -1)
@@ -336,11 +403,6 @@ def measure_amplitudes(variances: NDArray) -> NDArray:
     amplitudes = _channel_amplitudes(some)
     if not amplitudes.all():  # a trigger line may move only in other trials
         amplitudes = _channel_amplitudes(v)
-    # In single precision, a filter leaves more of a constant than small live channels hold. But it
-    # leaves the same in every trial.
-    tiny = amplitudes < _RESIDUE * np.sort(amplitudes)[len(amplitudes) // 2]
-    if tiny.any() and len(some) >= MIN_TRIALS:
-        amplitudes[tiny & (np.ptp(some, axis=0) <= _RESIDUE * some.max(0))] = 0
     return amplitudes.reshape(variances.shape[1:])
 
 

@@ -54,7 +54,7 @@ class Covariances(_SignalTransformer):
     """A covariance for each trial: ``(trials, [bands,] C, T)`` to ``(trials, [bands,] C, C)``.
 
     The result is float64, in squared signal units. Trials may differ in length. Shrinkage works on
-    channels divided by their typical amplitude, so a channel's gain only scales its row and column.
+    each trial's correlations, so a channel's gain only scales its row and column, in any recording.
 
     Shrinkage would disguise a channel that has gone dead, so after ``fit`` it gets a row and a
     column of zeros. The estimators of matrices take these for missing data.
@@ -68,8 +68,7 @@ class Covariances(_SignalTransformer):
         device: where to compute; by default, where X is.
 
     Attributes:
-        amplitudes_: each channel's median standard deviation in training, ``([bands,] C)``. Before
-            ``fit``, each trial's own stand in for them.
+        amplitudes_: each channel's median standard deviation in training, ``([bands,] C)``.
         screen_: what else was ordinary in training, by which a dead channel is known.
 
     >>> Covariances().fit_transform(np.random.randn(5, 3, 100)).shape
@@ -77,6 +76,8 @@ class Covariances(_SignalTransformer):
     """
 
     screen_: Screen
+    # Release 0.2.0 shrank towards the training amplitudes, and what it stored answers as it did.
+    targets_training_: bool = False
 
     def __init__(
         self, estimator: Estimator = "oas", *, time_axis: int | None = None, device: Any = None
@@ -92,7 +93,7 @@ class Covariances(_SignalTransformer):
         triggers, names = find_triggers(trials, variances), trials.layout.ch_names
         # The unit is left to the decoder, which knows whether each domain may have its own.
         self.screen_ = Screen.fit(variances, {}, triggers, names, one_unit=False)[0]
-        self.layout_ = trials.layout
+        self.layout_, self.targets_training_ = trials.layout, False
         self.n_features_in_ = self.n_features_out_ = trials.layout.shape[0]
         return self
 
@@ -111,26 +112,33 @@ class Covariances(_SignalTransformer):
         if screen is None:
             return in_double(estimate(self.estimator, linalg.widest(x), None))
         amplitudes = screen.amplitudes
-        if x.is_cpu and self.estimator in ("oas", "scm") and amplitudes.all():
-            shrunk_by = amplitudes if self.estimator == "oas" else None
-            if (found := few_covariances(x.numpy(), shrunk_by, screen.dead_below)) is not None:
+        if x.is_cpu and self.estimator in ("oas", "scm") and not self.targets_training_:
+            floor = screen.dead_below if amplitudes.all() else np.inf
+            if (found := few_covariances(x.numpy(), self.estimator == "oas", floor)) is not None:
                 return torch.from_numpy(found)
         x = linalg.widest(x)
         s = signal.covariance(x)
         findings = screen.inspect(in_double(linalg.diagonal(s)).numpy(), {}, {})
         if findings is None and amplitudes.all():
-            return in_double(estimate(self.estimator, x, amplitudes, s))
+            return self._estimate(x, s)
         missing = np.zeros(x.shape[:-1], bool) if findings is None else findings.missing
         # Noise of the usual size stands in meanwhile, so that any estimator gets ordinary signals.
         noise = np.random.default_rng(0).standard_normal(x.shape[1:]) * amplitudes[..., None]
         replaced = torch.from_numpy(missing | (amplitudes == 0)).to(x.device)[..., None]
         x = torch.where(replaced, torch.from_numpy(noise).to(x.dtype).to(x.device), x)
-        result = in_double(estimate(self.estimator, x, amplitudes))
+        result = self._estimate(x, signal.covariance(x))
         if result.shape[-2:] != s.shape[-2:]:  # a function that gives no covariances
             return result
         live = torch.from_numpy(~missing)
         live = live.view(*live.shape[:-1], *[1] * (result.ndim - s.ndim), -1)
         return result * (live[..., None] & live[..., None, :])
+
+    def _estimate(self, x: Tensor, s: Tensor) -> Tensor:
+        amplitudes = torch.from_numpy(self.screen_.amplitudes).to(s.device, s.dtype)
+        if not self.targets_training_:  # a flat trigger line keeps its usual size
+            own = linalg.diagonal(s).sqrt()
+            amplitudes = own.where(own > 0, amplitudes)
+        return in_double(estimate(self.estimator, x, amplitudes, s))
 
     def _patterns_before(self, patterns: Tensor) -> Tensor:
         return patterns

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +17,11 @@ from riemspd.estimators.steps import RelayStep
 from riemspd.estimators.targets import read_labels, read_targets
 from riemspd.manifolds import MetricLike
 from riemspd.nn.inputs import check_sizes
+from riemspd.stats.domains import thinned
+from riemspd.stats.moments import RULES, outlier_weights
+from riemspd.stats.spaces import Arithmetic
+
+_SAMPLE = 64  # trials whose mean whitens the others well enough to find outliers
 
 
 class _PowerFilters(RelayStep, PointEstimator):
@@ -123,7 +129,8 @@ class CSP(_PowerFilters):
 
     Args:
         n_filters: how many sources to keep, at most C.
-        metric: the metric of the class means; None for arithmetic means.
+        metric: the metric of the class means; None for arithmetic means, in which a trial with
+            over five times its class's ordinary whitened power loses weight.
         log: give each source's log power, rather than the sources' covariances.
         device: where to compute; by default, where X is.
 
@@ -142,7 +149,8 @@ class CSP(_PowerFilters):
         classes, labels = read_labels(y, len(x))
         if self.metric is None:
             members = labels == torch.arange(len(classes))[:, None]
-            means = _combined(members / in_double(members).sum(1, keepdim=True), x)
+            shares = members * _outlier_weights(x, members)
+            means = _combined(shares / shares.sum(1, keepdim=True), x)
         else:
             means = in_double(class_centers(x, labels, classes, weights, coordinates.manifold.mean))
         if len(classes) == 2:
@@ -167,7 +175,8 @@ class SPoC(_PowerFilters):
 
     Args:
         n_filters, log, device: as for :class:`CSP`.
-        metric: the metric of the mean and the deviations; None for arithmetic ones.
+        metric: the metric of the mean and the deviations; None for arithmetic ones, in which
+            outliers lose weight as in :class:`CSP`.
 
     Attributes:
         filters_, patterns_: as for :class:`CSP`.
@@ -186,14 +195,37 @@ class SPoC(_PowerFilters):
                 f"SPoC needs one target that varies, but y is shaped {tuple(target.shape)} and "
                 f"has {len(target.unique())} value(s) in {len(x)} sample(s)."
             )
-        shares = (target - target.mean()).T / (target.std() * len(x))
+        counts = torch.ones_like(target.T)
         if self.metric is None:
-            tied, mean = _combined(torch.cat([shares, torch.full_like(shares, 1 / len(x))]), x)
+            counts *= _outlier_weights(x, counts > 0)
+        counts /= counts.sum()
+        shares = counts * (target - counts @ target).T / target.std()
+        if self.metric is None:
+            tied, mean = _combined(torch.cat([shares, counts]), x)
         else:
             mean = coordinates.manifold.mean(x)
             (tied,), mean = _combined(shares, coordinates.manifold.logmap(mean, x)), in_double(mean)
         values, filters = linalg.generalized_eigh(linalg.sym(tied), mean)
         return filters, values.abs()
+
+
+def _outlier_weights(x: Tensor, members: Tensor) -> Tensor:
+    """A weight for each trial, by its whitened power among the ``members`` of its class.
+
+    A burst can fill the directions that are weak in all other trials, and so take over an
+    arithmetic mean, while no single channel of it stands out.
+    """
+    weights, some = np.ones(len(x)), thinned(len(x), _SAMPLE)
+    for _ in range(2):  # an outlier among the whitening trials hides most of its own excess
+        whitener = linalg.inverse_cholesky(x[torch.from_numpy(some).to(x.device)].mean(0))
+        forms = linalg.matmul(whitener.mH, whitener).conj().reshape(1, -1)
+        powers = in_double(linalg.matmul(forms, x.flatten(1).T).real.T).numpy()
+        for rows in members.numpy():
+            weights[rows] = outlier_weights(Arithmetic(), powers[rows], RULES)
+        if weights[some].min() == 1:
+            break
+        some = some[weights[some] == 1]
+    return torch.from_numpy(weights)
 
 
 def _combined(shares: Tensor, x: Tensor) -> Tensor:

@@ -8,10 +8,8 @@ from numpy.typing import NDArray
 _FEW_SAMPLES = 2**16
 
 
-def few_covariances(
-    x: NDArray, amplitudes: NDArray | None, floor: NDArray | float
-) -> NDArray | None:
-    """:func:`covariance` in float64, or :func:`oas` if there are ``amplitudes``.
+def few_covariances(x: NDArray, shrunk: bool, floor: NDArray | float) -> NDArray | None:
+    """:func:`covariance` in float64, or if ``shrunk``, :func:`oas` in each trial's own amplitudes.
 
     None leaves the call to those functions, which explain bad input. So does a variance that is not
     above ``floor``, since that channel may be dead.
@@ -27,13 +25,11 @@ def few_covariances(
     variances = s.diagonal(0, -2, -1)
     if not ((variances > floor).all() and math.isfinite(variances.max())):
         return None
-    if amplitudes is None:
+    if not shrunk:
         return s
-    if not amplitudes.min() > 0:
-        return None
-    typical = amplitudes[..., None] * amplitudes[..., None, :]
-    typical = typical * ((variances / amplitudes**2).sum(-1) / n_chans)[..., None, None]
-    squares = np.square(s / typical).sum((-2, -1), keepdims=True)
+    amplitudes = np.sqrt(variances)
+    products = amplitudes[..., None] * amplitudes[..., None, :]
+    squares = np.square(s / products).sum((-2, -1), keepdims=True)
     error = (squares + n_chans**2) / (n_samples + 1)
     amount = error / np.maximum(squares - n_chans, error)
-    return (1 - amount) * s + amount * typical * np.eye(n_chans)
+    return (1 - amount) * s + amount * products * np.eye(n_chans)

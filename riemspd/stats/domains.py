@@ -26,7 +26,7 @@ from riemspd.stats.spaces import Space
 Groups = Mapping[Hashable, Tensor]
 #: All the trials' points, or a function that computes those at some indices.
 Points = Tensor | Callable[[Tensor], Tensor]
-_FEWEST, _NUMBERS = 256, 2**22  # trials, or more up to so many numbers, that are held at once
+_HELD_NUMBERS, _MIN_HELD_TRIALS = 2**22, 256  # what is held in memory at once
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -58,7 +58,7 @@ def absorb(
     """A domain, or a new one, after the further trials ``x`` in the order of their recording."""
     if domain is not None and domain.first is not None:
         x, domain = torch.cat([domain.first.to(x), x]), None
-    sizes, old = space.sizes(x), None if domain is None else like(domain.own, x)
+    sizes, old = space.sizes(x), None if domain is None else cast_moments(domain.own, x)
     if domain is not None and domain.recent is not None:
         seen = np.concatenate([domain.recent, sizes])
     elif prior is not None:  # it tells which of the first two trials is the artefact
@@ -66,7 +66,7 @@ def absorb(
     else:
         seen = sizes
     own = accumulate(space, old, x, _weights_in_time(space, seen, len(x), rules), memory)
-    used = own if prior is None else shrink_to_prior(space, own, like(prior, x), rules)
+    used = own if prior is None else shrink_to_prior(space, own, cast_moments(prior, x), rules)
     first = x.detach().clone() if old is None and len(x) < rules.settled else None
     return Domain(own, used, seen[-rules.settled :].copy(), first)
 
@@ -82,7 +82,7 @@ def _weights_in_time(space: Space, sizes: NDArray, count: int, rules: Rules) -> 
     return np.concatenate(weights)
 
 
-def like(moments: Moments, x: Tensor) -> Moments:
+def cast_moments(moments: Moments, x: Tensor) -> Moments:
     """The moments in the precision of x, and on its device."""
     mean, variance, count = moments
     if (mean.dtype, mean.device) == (x.dtype, x.device):
@@ -126,8 +126,9 @@ class DomainStatistics:
                 raise ValueError(
                     f"Every sample_weight of domain {label!r} is zero. Drop it, or give it weight."
                 )
-            points = _take(x, rows := _sample(x, rows))
-            own = _measure(space, points, None if weights is None else weights[rows], True, RULES)
+            points = _take(x, some := _sample(x, rows))
+            own = _measure(space, points, None if weights is None else weights[some], True, RULES)
+            own = own._replace(count=len(rows))
             domains[label] = Domain(own, own, space.sizes(points[-RULES.settled :]))
         means, variances, counts = zip(*(domain.own for domain in domains.values()), strict=True)
         mean = _measure(space, torch.stack(means), None, False, RULES).mean
@@ -158,7 +159,9 @@ class DomainStatistics:
             if len(rows) >= MIN_TRIALS:
                 points = _take(x, _sample(x, rows))
                 own = _measure(self.space, points, None, self.space.dispersion, self.rules)
-                used = shrink_to_prior(self.space, own, like(self.prior, points), self.rules)
+                used = shrink_to_prior(
+                    self.space, own, cast_moments(self.prior, points), self.rules
+                )
             new[label] = Domain(own, used)
         return replace(self, domains=self.domains | new) if new else self
 
@@ -172,8 +175,8 @@ class DomainStatistics:
         first = None if first is None else self.space.moved(first.to(after), before, after)
         return replace(self, domains=self.domains | {label: Domain(own, used, recent, first)})
 
-    def follows(self, label: Hashable) -> bool:
-        """Whether this domain is stored with its recent trials, as only the oldest files lack."""
+    def has_recent(self, label: Hashable) -> bool:
+        """Whether this domain is stored with its ``recent`` sizes, which files of format 1 lack."""
         return label in self.domains and self.domains[label].recent is not None
 
     def without(self, label: Hashable) -> Self:
@@ -190,14 +193,16 @@ def thinned(count: int, size: int) -> NDArray:
     """At most ``size`` of so many indices, spread by the golden ratio to follow no pattern."""
     if count <= size:
         return np.arange(count)
-    return np.unique((np.arange(size) * _GOLDEN % 1 * count).astype(int))
+    chosen = np.zeros(count, bool)
+    chosen[(np.arange(size) * _GOLDEN % 1 * count).astype(int)] = True
+    return np.flatnonzero(chosen)
 
 
 def _capacity(x: Points, rows: Tensor) -> int:
     """How many of these trials' points can be held at once."""
-    if isinstance(x, Tensor) or len(rows) <= _FEWEST:
+    if isinstance(x, Tensor) or len(rows) <= _MIN_HELD_TRIALS:
         return len(rows)
-    return max(_NUMBERS // x(rows[:1]).numel(), _FEWEST)
+    return max(_HELD_NUMBERS // x(rows[:1]).numel(), _MIN_HELD_TRIALS)
 
 
 def _sample(x: Points, rows: Tensor) -> Tensor:

@@ -114,7 +114,7 @@ def outlier_weights(space: Space, sizes: NDArray, rules: Rules) -> NDArray:
 
 
 def is_settled(count: Any, rules: Rules = RULES) -> bool:
-    """Whether it is plain, without reading a tensor, that so many trials stand by themselves."""
+    """Whether so many trials need no prior. A tensor gives False, to avoid reading the device."""
     return isinstance(count, int) and count >= rules.settled
 
 

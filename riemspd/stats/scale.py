@@ -21,8 +21,9 @@ from riemspd import checks
 OTHER_UNIT = 400
 #: No amplifier has this much range above a signal.
 NO_ARTEFACT = 1e5
+#: A channel within this factor of the typical one keeps its relative size.
+ORDINARY = 4
 
-_ORDINARY = 4  # a channel within this factor of the typical one keeps its relative size
 _ARTEFACTS = 0.2  # the largest share of trials that can be put down to artefacts
 # A filter leaves some 1e-14 of the other channels' amplitude in one that is held at a constant,
 # while magnetometers in tesla have 1e-8 of the amplitude of EEG in volts.
@@ -100,11 +101,11 @@ def gains(ratios: Tensor) -> Tensor:
     [1.0, 2.828..., 1000.0, 0.0]
     """
     live = ratios.masked_fill(ratios == 0, 1)
-    return live ** (live.log().abs() / math.log(_ORDINARY) - 1).clamp(0, 1) * (ratios != 0)
+    return live ** (live.log().abs() / math.log(ORDINARY) - 1).clamp(0, 1) * (ratios != 0)
 
 
 def all_near(variances: Tensor, expected: Tensor | float) -> bool:
-    """Whether every channel is finite and in the unit expected, as far as is free to see."""
+    """Whether every channel is in the unit expected. False if looking would wait for a device."""
     if not (checks.can_look(variances) and variances.numel()):
         return False
     sizes = expected.numpy(force=True) if isinstance(expected, Tensor) else expected
@@ -114,7 +115,7 @@ def all_near(variances: Tensor, expected: Tensor | float) -> bool:
 
 
 def too_many(off: Any) -> Any:
-    """Whether more trials are ``off`` than artefacts explain: over a fifth, or two if few."""
+    """Whether artefacts cannot explain the trials ``off``: over a fifth and over two, or most."""
     count = off.shape[0]
     return off.sum() > min(count / 2, max(2, _ARTEFACTS * count))
 

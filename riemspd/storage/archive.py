@@ -80,7 +80,7 @@ def save(obj: Any, path: str | os.PathLike) -> None:
 
 
 def _check_loads(path: Path, trusted: Iterable[Any]) -> None:
-    """Now, rather than when the original is gone."""
+    """Load the draft, so that an unreadable file never replaces a good one."""
     try:
         load(path, trusted=trusted)
     except ValueError as error:

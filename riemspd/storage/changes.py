@@ -23,13 +23,13 @@ def changed_attributes(value: Any, fresh: Any) -> Iterator[tuple[str, Any]]:
     for name in getattr(value, "tuned_constants", ()):
         yield name, getattr(value, name)
     for name, item in vars(value).items():
-        if isinstance(value, nn.Module) and _looks_after(fresh, name):
+        if isinstance(value, nn.Module) and _is_excluded(fresh, name):
             continue
         if name not in vars(fresh) or not _same(item, vars(fresh)[name]):
             yield name, item
 
 
-def _looks_after(module: nn.Module, name: str) -> bool:
+def _is_excluded(module: nn.Module, name: str) -> bool:
     """Whether the attribute is stored in another way, or is the class's own bookkeeping."""
     if name in _TORCH_ATTRIBUTES:
         return name in (*_MEMBERS, "training")

@@ -101,7 +101,7 @@ class Writer:
             "manifold": self.node(getattr(value, "manifold", None), where),
         }
 
-    def _recipe(self, value: Any, arguments: Mapping[str, Any], where: str) -> dict[str, Node]:
+    def _constructor(self, value: Any, arguments: Mapping[str, Any], where: str) -> dict[str, Node]:
         """What one of riemspd's objects is built from. Later arguments will get their defaults."""
         return {
             "type": self._name(type(value), where),
@@ -112,7 +112,7 @@ class Writer:
     def _object(self, value: Any, where: str) -> dict[str, Node]:
         """By its arguments, and the attributes that it has gained since, such as fitted ones."""
         arguments = _arguments(value)
-        node = {"kind": "object", **self._recipe(value, arguments, where)}
+        node = {"kind": "object", **self._constructor(value, arguments, where)}
         if dataclasses.is_dataclass(value) or isinstance(value, tuple):  # its fields are all of it
             return node
         state = dict(changed_attributes(value, built(type(value), arguments)))
@@ -124,7 +124,7 @@ class Writer:
         takes_dtype = "dtype" in inspect.signature(type(module)).parameters
         if takes_dtype and module.recorded_dtype != torch.float32:
             arguments = arguments | {"dtype": module.recorded_dtype}
-        recipe = self._recipe(module, arguments, where)
+        constructor = self._constructor(module, arguments, where)
         changes = ModuleChanges().compare(module, built(type(module), arguments))
         for path, layer in changes.rebuilt.items():
             if not isinstance(layer, geoopt.Manifold):  # equal manifolds are interchangeable
@@ -132,7 +132,7 @@ class Writer:
                 self._seen.setdefault(id(layer), (reference, layer))
         return {
             "kind": "module",
-            **recipe,
+            **constructor,
             "removed": changes.removed,
             "members": self._by_name(changes.members, where),
             "attributes": self._by_name(changes.attributes, where),

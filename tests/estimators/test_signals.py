@@ -12,10 +12,10 @@ X = problem(n_trials=6)[0]
 
 @pytest.mark.parametrize("estimator", ["oas", "lwf", "scm"])
 def test_covariances_match_pyriemann_on_levelled_channels(estimator):
-    amplitudes = np.median(X[:5].std(-1), 0)[:, None]
+    amplitudes = X.std(-1, keepdims=True)
     expected = pyriemann.estimation.Covariances(estimator).transform(X / amplitudes)
     found = Covariances(estimator).fit(X[:5]).transform(X)
-    np.testing.assert_allclose(found, expected * amplitudes * amplitudes.T, rtol=1e-9)
+    np.testing.assert_allclose(found, expected * amplitudes * amplitudes.mT, rtol=1e-9)
 
 
 @pytest.mark.parametrize("estimator", ["oas", "scm"])

@@ -95,3 +95,9 @@ def test_no_class_is_lost_from_training():
     ids = np.arange(4).repeat(5)
     assert set(ids[validation_mask(np.minimum(ids, 2), members(ids), 0.25)]) in ({2}, {3})
     assert not validation_mask(ids, members(ids), 0.25).any()
+
+
+@pytest.mark.parametrize("count", [140, 160])
+def test_a_share_holds_out_one_run_of_each_class(count):
+    held = validation_mask(np.arange(count) % 2, [], 0.33)
+    assert np.flatnonzero(held).tolist() == list(range(round(0.33 * count)))

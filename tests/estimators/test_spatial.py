@@ -108,7 +108,7 @@ def test_mistakes_are_explained():
     xdawn = XdawnCovariances(classes=[1]).fit(ERP.X, ERP.y)
     assert xdawn.transform(ERP.X[:3]).shape == (3, 8, 8)
     lopsided = COVARIANCES.copy()
-    lopsided[3, 0, 1] *= -9
+    lopsided[3, 0, 1] += lopsided[3, 0, 0] / 2
     for call, message in [
         (lambda: xdawn.transform(ERP.X[..., 1:]), "same times"),
         (lambda: xdawn.transform(1e6 * ERP.X), "another unit"),

@@ -19,6 +19,7 @@ from riemspd.estimators import (
     FilterBank,
     Potato,
     SPDClassifier,
+    SPoC,
     TangentSpace,
     XdawnCovariances,
 )
@@ -34,7 +35,7 @@ from tests.decoders_support import (
 )
 from tests.estimators_support import as_epochs
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(filled in|stands in|means little)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(filled in|stands in|usual amplitude)")
 
 X, y = noise(60)
 TEST, TEST_Y = noise(40, seed=1)
@@ -298,3 +299,58 @@ def test_a_distance_does_not_jump_with_a_gain_and_the_gains_can_be_seen():
     assert np.abs(np.diff(np.log(distances))).max() < 0.04
     divided = decoder(100)[0].scale_
     np.testing.assert_allclose(divided / divided[1], [1, 1, 1, 100, 1, 1], rtol=0.05)
+
+
+@pytest.mark.parametrize("name", ["tangent", "MDM", "SPDNet", "TSMNet"])
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_a_lone_trial_in_another_unit_keeps_what_it_holds(name, unit):
+    decoder, messages = with_warnings(fit, name, changed(X, 3, unit), y)
+    assert len(messages) == 1 and "trial(s) 3, which were scaled" in messages[0]
+    found, messages = with_warnings(decoder.predict, changed(TEST, slice(2), unit))
+    assert len(messages) == 1 and (found == TEST_Y).all()
+
+
+def test_sites_that_differ_widely_lose_no_subject():
+    amplitudes = np.r_[np.geomspace(1, 5, 6), np.geomspace(300, 4000, 54)][:, None, None]
+    steps = make_pipeline(Covariances(), TangentSpace())
+    vectors, messages = with_warnings(steps.fit_transform, amplitudes * X)
+    assert not messages
+    np.testing.assert_allclose(steps.transform(amplitudes * X), vectors, atol=1e-9)
+
+
+def test_a_unit_error_counts_trials_without_weight():
+    covariances = signal.covariance(changed(X, slice(45, None), 1e6))
+    with pytest.raises(ValueError, match="Trial 45 "):
+        MDM().fit(covariances, y, sample_weight=np.arange(60) >= 10)
+
+
+@pytest.mark.parametrize("name", ["tangent", "MDM"])
+@pytest.mark.parametrize("gain", [0.1, 10, 1000])
+def test_a_new_domain_may_have_its_own_gains(name, gain):
+    decoder = fitted(name, "Ann")
+    found = routed(decoder.predict, changed(TEST, (EVERY, 2), gain), domains="Bob")
+    assert (found == routed(decoder.predict, TEST, domains="Bob")).all()
+    with pytest.raises(ValueError, match="Channel 2 seems to be in another unit"):
+        routed(decoder.predict, changed(TEST, (EVERY, 2), 1e6), domains="Bob")
+
+
+@pytest.mark.parametrize("railed", [slice(10, None), slice(50, None)])
+def test_what_single_precision_leaves_of_a_railed_channel_is_missing(railed):
+    spoilt = X.copy()
+    spoilt[railed, 2] = X[0, 2] / 200  # the same rounding errors in every trial
+    assert "Channel(s) 2 " in with_warnings(fit, "MDM", spoilt, y)[1][0]
+
+
+@pytest.mark.parametrize("kind", [CSP, SPoC])
+def test_a_burst_in_weak_directions_does_not_take_over_the_filters(kind):
+    mixing = np.linalg.qr(X[0, :, :6])[0] * np.geomspace(1, 1e-3, 6)
+    spoilt = mixing @ X
+    spoilt[7] += TEST[0] / 2
+    steps = make_pipeline(Covariances("scm"), kind(1), LogisticRegression())
+    assert steps.fit(spoilt, y).score(mixing @ TEST, TEST_Y) == 1
+
+
+def test_potato_takes_correlations_with_a_channel_that_is_always_dead():
+    correlations = signal.correlation(X).numpy()
+    correlations[:, 0] = correlations[:, :, 0] = correlations[3, 1] = correlations[3, :, 1] = 0
+    assert not Potato(Correlation()).fit_predict(correlations)[3]

@@ -85,3 +85,18 @@ def test_labels_from_before_the_rejection_of_lazy_epochs(name):
 def test_the_other_first_steps_name_drop_bad_too(step):
     with pytest.raises(ValueError, match="drop_bad"):
         step.fit(annotated(), y)
+
+
+@pytest.mark.parametrize("in_training", [False, True])
+def test_projectors_on_one_side_are_an_error(in_training):
+    plain = as_epochs(X + COMMON)
+    projected = plain.copy().add_proj(mne.compute_proj_epochs(plain, n_eeg=1))
+    training, test = (projected, plain) if in_training else (plain, projected)
+    with pytest.raises(ValueError, match="projectors.*add_proj"):
+        Covariances().fit(training).transform(test)
+
+
+def test_the_filter_that_an_error_suggests_exists():
+    training = as_epochs(X).filter(8, None, method="iir")
+    with pytest.raises(ValueError, match=r"filter\(8.0, None\)"):
+        Covariances().fit(training).transform(as_epochs(X))

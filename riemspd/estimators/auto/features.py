@@ -253,7 +253,7 @@ class SharedFeatures:
         """The stored spectra came through the bands' old whiteners, and these through the new."""
         statistics = stored.statistics
         for label, rows in self.groups.items():
-            if statistics.follows(label):
+            if statistics.has_recent(label):
                 alone = {label: torch.arange(len(rows))}
                 x = self.coefficients[rows]
                 old = SharedFeatures(x, alone, self.recipes, self.regularization, self._stored)

@@ -16,7 +16,7 @@ from torch import Tensor
 from riemspd import linalg
 from riemspd.estimators.cleaning import find_triggers
 from riemspd.estimators.inputs import Index, Trials
-from riemspd.estimators.screen import measure_amplitudes
+from riemspd.estimators.screen import measure_amplitudes, without_residue
 from riemspd.estimators.steps import on_device
 from riemspd.signal import shrink
 from riemspd.signal.series import center
@@ -127,7 +127,7 @@ def principal_components(covariance: Tensor, count: int) -> Tensor:
 
 def _signal_channels(trials: Trials, variances: NDArray) -> NDArray:
     """Which channels are neither dead nor, beside others that move, trigger lines."""
-    live = measure_amplitudes(variances) > 0
+    live = measure_amplitudes(without_residue(variances)) > 0
     if not live.any():
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
     moving = live & ~find_triggers(trials, variances)

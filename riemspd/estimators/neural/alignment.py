@@ -77,7 +77,7 @@ class Alignment:
             trials, features, kept = trials.after(kept), features and features.without(label), []
             if norm is not None:
                 norm.reset_domain(place)
-        elif known.follows(label):
+        elif known.has_recent(label):
             kept = kept or [_typical(trials)]
         rows = torch.arange(len(trials))
         whitened = self.whitening.apply(trials, {label: rows})

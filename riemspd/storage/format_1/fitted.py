@@ -72,6 +72,7 @@ def convert_estimator(state: State) -> None:
     elif "amplitudes_" in state:
         amplitudes = state.pop("amplitudes_")
         state["screen_"] = _screen(layout, _diagonal(amplitudes**2), checks_unit=False)
+        state["targets_training_"] = True
 
 
 def convert_layer(layer: nn.Module) -> None:

@@ -66,12 +66,12 @@ class Format1Reader(Reader):
     """Plain values, arrays and other libraries' objects are written as in format 2."""
 
     def _read_constructed(self, node: Node) -> Any:
-        return self._read_object(_recipe(node) | {"state": dict(node["learned"])})
+        return self._read_object(_constructor(node) | {"state": dict(node["learned"])})
 
     def _read_module(self, node: Node) -> nn.Module:
         changes = {"members": dict(node["layers"]), "attributes": dict(node.get("notes", []))}
         state = {"state": dict(node["state"]), "removed": []}
-        return super()._read_module(_recipe(node) | changes | state)
+        return super()._read_module(_constructor(node) | changes | state)
 
     def _read_named(self, node: Node) -> Any:
         thing = super()._read_named(node)
@@ -98,7 +98,7 @@ class Format1Reader(Reader):
         parameters = list(inspect.signature(self.names.find(name)).parameters)
         arguments = dict(zip(parameters, node["arguments"], strict=False))
         arguments |= {key: state.pop(key) for key in parameters if key in state}
-        recipe = _recipe(node | {"name": name, "arguments": arguments})
+        recipe = _constructor(node | {"name": name, "arguments": arguments})
         return self._read_object(recipe | {"state": state})
 
     def _plain(self, node: Node) -> Any:
@@ -135,5 +135,5 @@ def _add_new_arguments(estimator: Any) -> None:
             setattr(estimator, name, parameter.default)
 
 
-def _recipe(node: Node) -> Node:
+def _constructor(node: Node) -> Node:
     return node | {"type": node["name"], "schema": 1, "arguments": dict(node["arguments"])}
