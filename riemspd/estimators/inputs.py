@@ -107,7 +107,7 @@ class Trials:
             check_finite(variances)
             return variances
 
-        return self.map(measure).numpy().astype(np.float64, copy=False)
+        return np.ascontiguousarray(self.map(measure).numpy(), np.float64)
 
     def covariances(self, rows: Tensor) -> Tensor:
         """These trials' covariances in double precision, or the matrices as they are."""

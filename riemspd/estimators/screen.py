@@ -243,7 +243,7 @@ class Screen:
         )
 
     def _of_watched(self, variances: NDArray) -> NDArray:
-        v = np.ascontiguousarray(variances).reshape(len(variances), self.watched.size)
+        v = variances.reshape(len(variances), self.watched.size)
         return v if len(self._places) == v.shape[1] else v[:, self._places]
 
     def _relative(self, v: NDArray, usual: NDArray) -> tuple[NDArray, NDArray]:
@@ -384,7 +384,7 @@ def without_residue(variances: NDArray) -> NDArray:
 
     That can be more than a small live channel holds. But it is the same in every trial.
     """
-    v = np.ascontiguousarray(variances).reshape(len(variances), -1)
+    v = variances.reshape(len(variances), -1)
     low = v < _median(v[thinned(len(v), _SAMPLE // 8)].ravel()) / Limits().dead ** 2
     if low.any():
         v = v.copy()
