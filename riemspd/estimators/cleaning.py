@@ -63,7 +63,7 @@ def already_warned() -> Iterator[None]:
 
 
 def find_triggers(trials: Trials, variances: NDArray) -> NDArray:
-    """Which channels only step now and then, even in the trial where they move most."""
+    """Which channels only step now and then, even where they move most. None, if all do."""
     if trials.matrices or trials.n_samples < 2:
         return np.zeros(variances.shape[1:], bool)
     rows, places = np.unique(variances.argmax(0).ravel(), return_inverse=True)
@@ -71,7 +71,8 @@ def find_triggers(trials: Trials, variances: NDArray) -> NDArray:
         lambda x: (x[..., 1:] == x[..., :-1]).sum(-1) / (x.shape[-1] - 1)
     )
     own = repeats.flatten(1).numpy()[places, np.arange(len(places))]
-    return own.reshape(variances.shape[1:]) >= _STEPPED
+    stepped = own.reshape(variances.shape[1:]) >= _STEPPED
+    return stepped & ~stepped.all()
 
 
 def fit_screen(

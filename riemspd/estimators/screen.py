@@ -87,8 +87,8 @@ class Screen:
 
     Attributes:
         amplitudes: each channel's median standard deviation, ``([bands,] C)``; 0 if it was dead
-            throughout.
-        watched: the channels that were neither dead throughout training nor trigger lines.
+            throughout or is a trigger line, and so is ignored.
+        watched: the channels that later trials must have.
         quietest, loudest: for each watched channel, the range of its variance over its usual one
             and the trial's level.
         levels: the range of the trials' levels; None if any unit is accepted.
@@ -123,8 +123,8 @@ class Screen:
         """
         variances = without_residue(variances)
         amplitudes = measure_amplitudes(variances)
-        watched = (amplitudes > 0) & ~triggers
-        watched = watched if watched.any() else amplitudes > 0
+        amplitudes = amplitudes * ~triggers  # their codes may tell the label
+        watched = amplitudes > 0
         size = int(watched.sum())
         screen = cls(
             amplitudes, watched, np.zeros(size), np.ones(size), None, None, names, Limits()

@@ -1,6 +1,6 @@
 """Transformers of signals: filters and covariances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -135,9 +135,8 @@ class Covariances(_SignalTransformer):
 
     def _estimate(self, x: Tensor, s: Tensor) -> Tensor:
         amplitudes = torch.from_numpy(self.screen_.amplitudes).to(s.device, s.dtype)
-        if not self.targets_training_:  # a flat trigger line keeps its usual size
-            own = linalg.diagonal(s).sqrt()
-            amplitudes = own.where(own > 0, amplitudes)
+        if not self.targets_training_:
+            amplitudes = linalg.diagonal(s).sqrt()
         return in_double(estimate(self.estimator, x, amplitudes, s))
 
     def _patterns_before(self, patterns: Tensor) -> Tensor:
@@ -183,9 +182,15 @@ class FilterBank(_SignalTransformer):
         causal: filter forwards only, as :class:`riemspd.signal.CausalFilter` does online.
         time_axis: as for :class:`Covariances`.
 
+    Attributes:
+        triggers_: the indices of the trigger lines that ``fit`` found. Their output is zero, since
+            a later step could not know them once they are filtered.
+
     >>> FilterBank(sfreq=160, crop=(80, 400)).fit_transform(np.random.randn(5, 3, 480)).shape
     (5, 9, 3, 320)
     """
+
+    triggers_: Sequence[int] = ()
 
     def __init__(
         self,
@@ -207,13 +212,18 @@ class FilterBank(_SignalTransformer):
     def fit(self, X: Any, y: Any = None, *, X_target_unlabeled: Any = None) -> Self:
         """Note the channels. ``X_target_unlabeled`` is for later steps."""
         trials = self._open(X, fitted=False, y=y)
+        triggers = np.flatnonzero(find_triggers(trials, trials.variances())).tolist()
         self.n_features_out_ = self._filter(trials.take(slice(0, 1)), trials.layout).shape[1]
+        self.triggers_ = triggers
         self.layout_, self.n_features_in_ = trials.layout, trials.layout.shape[0]
         return self
 
     def transform(self, X: Any) -> Any:
         """The filtered signals of an array, a tensor, ``mne.Epochs``, a list or a ``Dataset``."""
         trials = self._open(X)
+        if self.triggers_:
+            places = torch.tensor(self.triggers_)
+            trials = trials.then(lambda x, _: x.index_fill(-2, places.to(x.device), 0))
         if not isinstance(X, list | tuple) and getattr(X, "ndim", None) != 1:
             return trials.map(lambda x: self._filter(x, trials.layout)).numpy()
         filtered: list[NDArray] = []

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy.signal import butter, sosfiltfilt
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
@@ -24,6 +25,7 @@ from riemspd.estimators import (
     XdawnCovariances,
 )
 from tests.decoders_support import (
+    DECODERS,
     QUICK,
     adapt,
     changed,
@@ -354,3 +356,19 @@ def test_potato_takes_correlations_with_a_channel_that_is_always_dead():
     correlations = signal.correlation(X).numpy()
     correlations[:, 0] = correlations[:, :, 0] = correlations[3, 1] = correlations[3, :, 1] = 0
     assert not Potato(Correlation()).fit_predict(correlations)[3]
+
+
+@pytest.mark.parametrize("name", [*DECODERS, "filtered", "xDAWN"])
+def test_the_codes_of_a_trigger_line_are_not_decoded(name):
+    def with_trigger(signals, codes):
+        trigger = np.zeros_like(signals[:, :1])
+        trigger[:, 0, 50:55] = 1 + 3 * codes[:, None]
+        return np.concatenate([signals, trigger], 1)
+
+    others = {
+        "filtered": make_pipeline(FilterBank(100, (8, 30)), Covariances(), MDM()),
+        "xDAWN": make_pipeline(XdawnCovariances(2), MDM()),
+    }
+    decoder = clone((DECODERS | others)[name]).fit(with_trigger(X, y), y)
+    answers = (decoder.predict_proba(with_trigger(TEST, codes)) for codes in (TEST_Y, 1 - TEST_Y))
+    np.testing.assert_array_equal(*answers)

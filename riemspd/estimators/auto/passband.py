@@ -130,8 +130,7 @@ def _signal_channels(trials: Trials, variances: NDArray) -> NDArray:
     live = measure_amplitudes(without_residue(variances)) > 0
     if not live.any():
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
-    moving = live & ~find_triggers(trials, variances)
-    return moving if moving.any() else live
+    return live & ~find_triggers(trials, variances)
 
 
 def _periodogram(x: Tensor) -> Tensor:
