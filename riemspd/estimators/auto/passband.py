@@ -16,7 +16,7 @@ from torch import Tensor
 from riemspd import linalg
 from riemspd.estimators.cleaning import find_triggers
 from riemspd.estimators.inputs import Index, Trials
-from riemspd.estimators.screen import measure_amplitudes
+from riemspd.estimators.screen import measure_amplitudes, without_residue
 from riemspd.estimators.spectrum import MIN_COEFFICIENTS, occupied_band, periodogram
 from riemspd.estimators.steps import on_device
 from riemspd.signal import shrink
@@ -126,11 +126,10 @@ def principal_components(covariance: Tensor, count: int) -> Tensor:
 
 def _signal_channels(trials: Trials, variances: NDArray) -> NDArray:
     """Which channels are neither dead nor, beside others that move, trigger lines."""
-    live = measure_amplitudes(variances) > 0
+    live = measure_amplitudes(without_residue(variances)) > 0
     if not live.any():
         raise ValueError("Every channel of X is flat, so there is nothing to decode.")
-    moving = live & ~find_triggers(trials, variances)
-    return moving if moving.any() else live
+    return live & ~find_triggers(trials, variances)
 
 
 def _leaks(power: Tensor, band: tuple[int, int], start: int, stop: int) -> Tensor:
