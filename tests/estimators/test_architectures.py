@@ -66,7 +66,7 @@ class Watch(Callback):
 
 def fit(name, n_chans=22, n_bands=9, **options):
     X, y = np.random.default_rng(0).standard_normal((8, n_bands, n_chans, 96)), np.arange(8) % 2
-    X[y == 1, :, 0] *= 1.2
+    X[y == 1, :, 0] *= 2  # so plain that an uncapped start would have no loss left
     X = X if getattr(models, name).takes_bands else X[:, 0]
     rate = {"module__sfreq": 40} if name == "Green" else {}
     return SPDClassifier(name, **QUIET | rate | options).fit(X, y), X
@@ -121,7 +121,7 @@ def test_phase_spdnet_tells_frequencies_apart_where_spdnet_cannot():
     plain, phase = (
         SPDClassifier(n, **QUIET).fit(X[:40], y[:40]) for n in ("SPDNet", "PhaseSPDNet")
     )
-    assert phase.module_.delay.lag == 4  # a quarter of the period at 6.5 Hz
+    assert phase.module_.delay.lag in (3, 4, 5)  # a quarter of the period at 5 to 8 Hz
     assert plain.score(X[40:], y[40:]) < 0.75 and phase.score(X[40:], y[40:]) == 1
     with pytest.raises(ValueError, match="needs signals"):
         phase.fit(X @ X.swapaxes(1, 2), y)

@@ -1,5 +1,7 @@
 """Weights fitted to the training trials, from which gradient descent starts. No shape changes."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 import torch
@@ -9,7 +11,7 @@ from torch.nn import functional as F
 from riemspd import linalg
 from riemspd.estimators.folds import Folds
 from riemspd.estimators.neural.examples import Examples, InOrder, batch_on
-from riemspd.estimators.neural.linear import LinearFit, code_targets, fit_linear, least_squares
+from riemspd.estimators.neural.linear import code_targets, fit_linear, least_squares
 from riemspd.estimators.neural.network import Network
 from riemspd.estimators.neural.seeding import Randomness
 from riemspd.estimators.neural.statistics import ENOUGH, measure_norms
@@ -20,6 +22,7 @@ from riemspd.nn import FeatureBatchNorm
 _MAX_ENTRIES = 2**26  # of the ridge regression's table of features: 256 MB in float32
 _MIN_TRIALS = 256  # that the table may hold, however many features there are
 _SHIFT = 3.0  # standard deviations above zero, where ReLU and GELU pass a hidden unit on
+_MARGIN = 8.0  # in logits, where gradients are still some 30 times Adam's eps
 _RANDOM_SHARE = 0.1  # of a hidden layer's random weights that is kept, so that its units differ
 
 
@@ -31,8 +34,7 @@ def start_from_data(
 
     Hidden layers carry the regression's outputs, and the last layer reads them out.
     """
-    model, (*hidden, last) = network.module, network.linear_layers
-    first = network.linear_layers[0]
+    model, first = network.module, network.linear_layers[0]
     size = min(max(_MAX_ENTRIES // first.in_features, _MIN_TRIALS), ENOUGH)
     sample = examples.sample(size, randomness.generator)
     coding = code_targets(sample.y.numpy(), sample.weights[sample.rows].numpy(), data.n_outputs)
@@ -56,11 +58,8 @@ def start_from_data(
     fit = fit_linear(model.smooth(vectors), coding, folds, without)
     mean = torch.from_numpy(coding.weights).to(vectors) @ vectors / len(vectors)
     fit = fit._replace(coefficients=model.smooth(fit.coefficients.T).T, mean=mean)
-    if not hidden:
-        _assign(last, *fit.layer())
-        return
     scores = (vectors - fit.mean).double() @ fit.coefficients
-    for layer in hidden:
+    for layer, following in itertools.pairwise(network.linear_layers):
         mixing = _mixing(scores, layer.out_features, randomness.generator)
         if layer is first:
             weight, mean = (fit.coefficients @ mixing).T, fit.mean.double()
@@ -69,10 +68,25 @@ def start_from_data(
         weight = weight + _RANDOM_SHARE * layer.weight.cpu()
         _assign(layer, weight, _SHIFT - weight @ mean)
         measure_norms(network, sample, batch_size, randomness)
-        following = network.linear_layers[hidden.index(layer) + 1]
         vectors = _input_of(following, network, sample)
-    weight, mean = least_squares(vectors, scores)
-    _assign(last, *LinearFit(weight.T, mean.to(fit.mean), coding, fit.held_out).layer())
+    if first is not model.last_layer:
+        weight, mean = least_squares(vectors, scores)
+        fit = fit._replace(coefficients=weight.T, mean=mean.to(fit.mean))
+    weight, bias = fit.layer()
+    factor = _unsaturating(F.linear(vectors, weight, bias.to(weight)), sample.y)
+    _assign(model.last_layer, factor * weight, factor * bias)
+
+
+def _unsaturating(logits: Tensor, y: Tensor) -> float:
+    """The factor, at most 1, that leaves some training trial a cross-entropy to learn from.
+
+    With far more features than trials, a regression fits its own trials far better than others.
+    """
+    if y.is_floating_point():
+        return 1.0
+    rivals = logits.scatter(1, y[:, None], -math.inf).amax(1)
+    margin = float((logits.gather(1, y[:, None])[:, 0] - rivals).min())
+    return _MARGIN / max(margin, _MARGIN)
 
 
 def _mixing(scores: Tensor, width: int, generator: torch.Generator) -> Tensor:
