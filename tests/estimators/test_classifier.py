@@ -7,7 +7,7 @@ import torch
 from skorch.callbacks import Callback, EarlyStopping
 
 from riemspd import models, signal
-from riemspd.estimators import SPDClassifier
+from riemspd.estimators import BadDataWarning, SPDClassifier
 from riemspd.estimators.inputs import Trials
 from riemspd.estimators.neural.examples import Batches, Examples
 from tests.estimators_support import SMALL, as_epochs, problem
@@ -290,10 +290,10 @@ def test_early_stopping_gives_a_fitted_model():
 def test_a_flat_trial_is_named(name, monkeypatch):
     X, y, _ = problem()
     X[13] = 0
-    with pytest.raises(ValueError, match=r"index \(13,\)"):
+    with pytest.warns(BadDataWarning, match=r"trial\(s\) 13,"):
         make(name).fit(X, y)
     read_in_chunks(monkeypatch, 5 * X[0].size)
-    with pytest.raises(ValueError, match=r"index \(13,\)"):
+    with pytest.warns(BadDataWarning, match=r"trial\(s\) 13,"):
         make(name).fit(X, y)
 
 
