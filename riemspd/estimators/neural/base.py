@@ -185,10 +185,7 @@ class NetworkEstimator(Step, DomainEstimator):
         check_range("weight_decay", self.weight_decay)
         if self.init not in ("data", "random"):
             raise ValueError(f'init must be "data" or "random", got {self.init!r}.')
-        options, device = (
-            split_options(self._options, type(self).__name__),
-            torch.device(self.device),
-        )
+        options = split_options(self._options, type(self).__name__)
         model, given = find_model(self.model), options.model
         from_data = self.init == "data" and isinstance(model, type) and is_a(model, Architecture)
         if options.own.get("warm_start") and hasattr(self, "module_"):
@@ -204,10 +201,8 @@ class NetworkEstimator(Step, DomainEstimator):
         if "train_split" in options.own:
             validation = options.own["train_split"] or None
         kept, held_out = hold_out(examples, validation, callbacks)
-        data, randomness = (
-            describe(examples.trials, n_outputs),
-            Randomness(self.random_state, device),
-        )
+        data, device = describe(examples.trials, n_outputs), torch.device(self.device)
+        randomness = Randomness(self.random_state, device)
         explained = whitened and not is_a(model, Model)
         with checks.explaining(_noting_whitening) if explained else nullcontext():
             network = build(model, given, data, kept, randomness, device)

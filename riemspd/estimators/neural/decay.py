@@ -1,4 +1,4 @@
-"""Weight decay towards the weights from which training started (Li, Grandvalet and Davoine)."""
+"""Weight decay towards the weights from which training started."""
 
 from typing import Any
 

@@ -43,16 +43,15 @@ def start_from_data(
 
     def features(used: Tensor) -> Tensor:
         """What the first linear layer sees, once the layers are started from the used trials."""
-        model.start_layers(
-            (x["z"] for x in _inputs(network, sample.only(used))), targets[used], data
-        )
+        prepared = (x["z"] for x in _inputs(network, sample.only(used)))
+        model.start_layers(prepared, targets[used], data)
         measure_norms(network, sample, batch_size, randomness)
         _undo_standardization(model.classifier)
         return _input_of(first, network, sample)
 
     # Sources that the targets chose look better than they are, so each fold chooses its own.
     without = None
-    if drops_channels(model):
+    if drops_channels(model) and len(folds.folds) > 1:
         without = [model.smooth(features(~folds.mask(fold))) for fold in folds.folds]
     vectors = features(torch.ones(len(sample), dtype=torch.bool))
     fit = fit_linear(model.smooth(vectors), coding, folds, without)
