@@ -140,6 +140,11 @@ plt.show()
 # products without their having to be learned. In your own model, classify
 # ``RHOP(D)(tokens, cls_token, mask)`` in place of the class token.
 #
+# Real data tell :doc:`the same story </pooling>`. RHOP helps a shallow transformer on EEG, and a
+# pretrained backbone's first block on textures. By its last block the backbone has formed the
+# products itself, and with only five examples a class there are too few to fit them. There, the
+# plain average does as well.
+#
 # Exercise
 # --------
 # Train the autoencoder with ``offset=False``. Guess the loss first, and then explain it from
