@@ -13,7 +13,7 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.estimators.imputation import fill_matrices, fill_signals
-from riemspd.estimators.inputs import Index, Trials, in_double
+from riemspd.estimators.inputs import Index, TrialReader, in_double
 from riemspd.estimators.screen import Findings, Screen, incomplete
 from riemspd.stats.domains import Groups, thinned
 from riemspd.stats.moments import MIN_TRIALS
@@ -62,7 +62,7 @@ def already_warned() -> Iterator[None]:
         _thread.quiet = before
 
 
-def find_triggers(trials: Trials, variances: NDArray) -> NDArray:
+def find_triggers(trials: TrialReader, variances: NDArray) -> NDArray:
     """Which channels only step now and then, even where they move most. None, if all do."""
     if trials.matrices or trials.n_samples < 2:
         return np.zeros(variances.shape[1:], bool)
@@ -76,7 +76,7 @@ def find_triggers(trials: Trials, variances: NDArray) -> NDArray:
 
 
 def fit_screen(
-    trials: Trials,
+    trials: TrialReader,
     groups: Groups,
     counted: Tensor | None = None,
     *,
@@ -104,13 +104,13 @@ def fit_screen(
 
 
 def clean_training(
-    trials: Trials,
+    trials: TrialReader,
     groups: Groups,
     counted: Tensor | None = None,
     *,
     one_unit: bool = True,
     triggers: NDArray | None = None,
-) -> tuple[Screen, Trials]:
+) -> tuple[Screen, TrialReader]:
     """:func:`fit_screen`, and the training trials with their missing channels filled in."""
     screen, findings = fit_screen(trials, groups, counted, one_unit=one_unit, triggers=triggers)
     _warn(screen, findings or None)
@@ -118,8 +118,8 @@ def clean_training(
 
 
 def clean(
-    screen: Screen, trials: Trials, groups: Groups, stored: Stored, adapting: bool = False
-) -> Trials:
+    screen: Screen, trials: TrialReader, groups: Groups, stored: Stored, adapting: bool = False
+) -> TrialReader:
     """Later trials with their missing channels filled in. Another unit is an error."""
     usual = {
         label: None if mean is None else mean.numpy(force=True).diagonal(0, -2, -1).real
@@ -131,8 +131,8 @@ def clean(
 
 
 def filled(
-    screen: Screen, trials: Trials, findings: Findings | None, groups: Groups, stored: Stored
-) -> Trials:
+    screen: Screen, trials: TrialReader, findings: Findings | None, groups: Groups, stored: Stored
+) -> TrialReader:
     """The trials, filled in as they are read. A domain's own covariance is used if known."""
     if findings is None and screen.amplitudes.all():
         return trials
@@ -173,7 +173,7 @@ def _fill(
     owners: NDArray,
     covariances: list[Tensor],
     screen: Screen,
-    trials: Trials,
+    trials: TrialReader,
 ) -> None:
     """Fill x in place, band by band, and together where trials lack the same channels."""
     for band in np.ndindex(screen.watched.shape[:-1]):
@@ -199,7 +199,9 @@ def could_be_covariances(x: Tensor) -> NDArray:
     return (x.abs() <= 2 * sizes[:, None] * sizes[..., None]).flatten(1).all(1).numpy()
 
 
-def _typical_covariance(trials: Trials, rows: NDArray, missing: NDArray, screen: Screen) -> Tensor:
+def _typical_covariance(
+    trials: TrialReader, rows: NDArray, missing: NDArray, screen: Screen
+) -> Tensor:
     """The mean covariance of some of these trials, each brought to their median power first."""
     complete = rows[~incomplete(missing[rows])] if missing.any() else rows
     rows = complete if len(complete) >= min(MIN_TRIALS, len(rows)) else rows

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from riemspd.estimators.cleaning import among
-from riemspd.estimators.inputs import Trials
+from riemspd.estimators.inputs import TrialReader
 from riemspd.estimators.targets import as_array, per_trial, read_weights
 from riemspd.stats.moments import MIN_TRIALS, check_memory
 
@@ -104,11 +104,11 @@ class DomainEstimator(TrialEstimator):
                 self.__dict__.update(before)
                 raise
 
-    def _open(self, X: Any) -> Trials:
+    def _open(self, X: Any) -> TrialReader:
         """X, read as the training trials were."""
         raise NotImplementedError
 
-    def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
+    def _adapt(self, trials: TrialReader, groups: Groups, memory: int | None) -> None:
         """Replace the attributes that hold these domains' statistics."""
         raise NotImplementedError
 

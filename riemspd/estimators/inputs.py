@@ -30,7 +30,7 @@ _CHUNK = 2**20  # numbers read at a time
 
 
 @dataclass(frozen=True, eq=False)
-class Trials:
+class TrialReader:
     """Trials ``(trials, [bands,] C, T)`` that stay where they are until they are needed.
 
     Iterating gives chunks of consecutive trials, as often as wanted. A chunk may share memory with
@@ -114,7 +114,7 @@ class Trials:
         trials = self.subset(rows)
         return trials.map(lambda x: in_double(x) if self.matrices else covariance(in_double(x)))
 
-    def after(self, earlier: list[Tensor]) -> "Trials":
+    def after(self, earlier: list[Tensor]) -> "TrialReader":
         """These trials, read now, behind some ``earlier`` ones."""
         later = [trial for chunk in self for trial in chunk]
         both = [trial.to(later[0]) for trial in earlier] + later
@@ -124,17 +124,17 @@ class Trials:
             _n_trials=len(both),
         )
 
-    def subset(self, rows: Tensor) -> "Trials":
+    def subset(self, rows: Tensor) -> "TrialReader":
         """The trials at ``rows``, still unread."""
         return replace(self, _read=lambda index: self._read(rows[index]), _n_trials=len(rows))
 
-    def loaded(self) -> "Trials":
+    def loaded(self) -> "TrialReader":
         """The same trials, read once and for all if they make only one chunk."""
         if len(self) > self._per_chunk() or isinstance(x := self._read(slice(None)), list):
             return self
         return replace(self, _read=x.__getitem__)
 
-    def then(self, function: Callable[[Tensor, Index], Tensor]) -> "Trials":
+    def then(self, function: Callable[[Tensor, Index], Tensor]) -> "TrialReader":
         """The same trials, passed through ``function(x, index)`` whenever they are read."""
 
         def read(index: Index) -> Tensor | list[Tensor]:
@@ -161,7 +161,7 @@ def open_trials(
     timed: bool = False,
     band: tuple[float, float] | None = None,
     y: Any = None,
-) -> Trials:
+) -> TrialReader:
     """Open X for reading, with its channels as in the ``fitted`` layout.
 
     Args:
@@ -208,7 +208,7 @@ def open_trials(
     return trials
 
 
-def _as_matrices(trials: Trials, expect: str | None) -> Trials:
+def _as_matrices(trials: TrialReader, expect: str | None) -> TrialReader:
     if expect == "signals":
         raise ValueError(
             "This step takes signals, but X already holds symmetric matrices. Leave the step out."
@@ -225,7 +225,7 @@ def _holds_epochs(X: Any) -> bool:
     return hasattr(X[0] if isinstance(X, list | tuple) and X else X, "get_data")
 
 
-def _open(X: Any, time_axis: int | None, matrices: bool) -> Trials:
+def _open(X: Any, time_axis: int | None, matrices: bool) -> TrialReader:
     if not isinstance(X, np.ndarray | Tensor):
         if issparse(X):
             raise TypeError("X is sparse. Pass a dense array.")
@@ -244,10 +244,10 @@ def _open(X: Any, time_axis: int | None, matrices: bool) -> Trials:
         return x.permute(axes) if axes else x
 
     _, *shape, n_samples = [X.shape[axis] for axis in axes] if axes else X.shape
-    return Trials(read, len(X), Layout(tuple(shape)), n_samples, matrices)
+    return TrialReader(read, len(X), Layout(tuple(shape)), n_samples, matrices)
 
 
-def _open_items(X: Any, time_axis: int | None, matrices: bool) -> Trials:
+def _open_items(X: Any, time_axis: int | None, matrices: bool) -> TrialReader:
     def item(place: int) -> Tensor:
         trial = X[place]
         labelled = isinstance(X, Dataset) and isinstance(trial, tuple | list)
@@ -270,12 +270,12 @@ def _open_items(X: Any, time_axis: int | None, matrices: bool) -> Trials:
     def read(index: Index) -> Tensor | list[Tensor]:
         return _joined([oriented(place) for place in _places(index, len(X))])
 
-    return Trials(read, len(X), Layout(tuple(first.shape[1:-1])), first.shape[-1], matrices)
+    return TrialReader(read, len(X), Layout(tuple(first.shape[1:-1])), first.shape[-1], matrices)
 
 
 def _open_epochs(
     parts: Sequence[Any], fitted: Layout | None, timed: bool, band: Any, y: Any
-) -> Trials:
+) -> TrialReader:
     layout, parts, readers = read_epochs(parts, fitted, timed, band, y)
     origins = [(owner, place) for owner, part in enumerate(parts) for place in range(len(part))]
     n_samples = len(parts[0].times)
@@ -288,7 +288,7 @@ def _open_epochs(
             return torch.empty(0, *layout.shape, n_samples, dtype=torch.float64)
         return blocks[0] if len(blocks) == 1 else _joined([x for block in blocks for x in block])
 
-    return Trials(read, len(origins), layout, n_samples)
+    return TrialReader(read, len(origins), layout, n_samples)
 
 
 def _axes(shape: Sequence[int], time_axis: int | None) -> tuple[int, ...] | None:

@@ -13,7 +13,7 @@ from riemspd import checks
 from riemspd.estimators.cleaning import clean, clean_training
 from riemspd.estimators.coordinates import Coordinates, Scale, check_scale, divisors
 from riemspd.estimators.domains import DomainEstimator, Groups, TrialEstimator, accompanied
-from riemspd.estimators.inputs import Trials, open_trials
+from riemspd.estimators.inputs import TrialReader, open_trials
 from riemspd.estimators.layout import Layout
 from riemspd.estimators.screen import Screen
 from riemspd.estimators.steps import Step, on_device
@@ -50,7 +50,7 @@ class PointEstimator(TrialEstimator):
         """The fitted attributes, from the training points in these coordinates."""
         raise NotImplementedError
 
-    def _fit(self, trials: Trials, y: Any, sample_weight: Any, groups: Groups) -> Tensor:
+    def _fit(self, trials: TrialReader, y: Any, sample_weight: Any, groups: Groups) -> Tensor:
         """Set the fitted attributes, all or none, and return the points as ``_learn`` got them."""
         manifold = as_manifold("AIRM" if self.metric is None else self.metric)
         counted, layout = read_weights(sample_weight, len(trials)) > 0, trials.layout
@@ -80,17 +80,17 @@ class PointEstimator(TrialEstimator):
         return x
 
     def _clean_training(
-        self, trials: Trials, groups: Groups, counted: Tensor, manifold: Manifold
-    ) -> tuple[Screen, Trials]:
+        self, trials: TrialReader, groups: Groups, counted: Tensor, manifold: Manifold
+    ) -> tuple[Screen, TrialReader]:
         one_unit = manifold.has_unit and (self.scale == "auto" or bool(groups))
         return clean_training(trials, groups, counted, one_unit=one_unit)
 
-    def _open(self, X: Any) -> Trials:
+    def _open(self, X: Any) -> TrialReader:
         if "coordinates_" not in vars(self):  # check_is_fitted takes as long as a small prediction
             check_is_fitted(self)
         return open_trials(X, self.layout_, expect="points")
 
-    def _cleaned(self, trials: Trials, groups: Groups, adapting: bool = False) -> Trials:
+    def _cleaned(self, trials: TrialReader, groups: Groups, adapting: bool = False) -> TrialReader:
         coordinates = self.coordinates_
         if self.screen_ is None or trials.n_samples != coordinates.n_columns:
             return trials
@@ -98,7 +98,7 @@ class PointEstimator(TrialEstimator):
         return _on_manifold(coordinates.manifold, trials, cleaned)
 
     def _apply(
-        self, function: Callable[[Tensor], Tensor], trials: Trials, groups: Groups
+        self, function: Callable[[Tensor], Tensor], trials: TrialReader, groups: Groups
     ) -> NDArray:
         """``function`` of the trials in the estimator's coordinates."""
         coordinates = self.coordinates_
@@ -112,14 +112,14 @@ class PointEstimator(TrialEstimator):
             return function(coordinates.recentered(x, groups)).numpy(force=True)
 
 
-def _on_manifold(manifold: Manifold, given: Trials, cleaned: Trials) -> Trials:
+def _on_manifold(manifold: Manifold, given: TrialReader, cleaned: TrialReader) -> TrialReader:
     """Filling in a correlation matrix gives a covariance, whose diagonal must be 1 again."""
     if manifold.has_unit or cleaned is given:
         return cleaned
     return cleaned.then(lambda x, index: manifold.projx(x))
 
 
-def _naming_faults(manifold: Manifold, trials: Callable[[], Trials]) -> checks.explaining:
+def _naming_faults(manifold: Manifold, trials: Callable[[], TrialReader]) -> checks.explaining:
     """A block whose failures name a bad point by its index in X, not in its class or domain."""
 
     def blame(error: Exception) -> Exception:
@@ -214,7 +214,7 @@ class RecenteringEstimator(Step, PointEstimator, DomainEstimator):
         self._keep_domains(groups, X, target)
         return x
 
-    def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
+    def _adapt(self, trials: TrialReader, groups: Groups, memory: int | None) -> None:
         coordinates = self.coordinates_
         with _naming_faults(coordinates.manifold, lambda: trials):
             trials = self._cleaned(trials, groups, adapting=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from riemspd.estimators.cleaning import already_warned, filled, fit_screen
 from riemspd.estimators.coordinates import Coordinates, Scale
 from riemspd.estimators.domains import Groups
-from riemspd.estimators.inputs import Trials, in_double, open_trials
+from riemspd.estimators.inputs import TrialReader, in_double, open_trials
 from riemspd.estimators.points import PointEstimator, squared_distances
 from riemspd.estimators.screen import Screen, incomplete
 from riemspd.estimators.steps import Step
@@ -96,8 +96,8 @@ class Potato(Step, PointEstimator):
         return self.fit(X).predict(X)
 
     def _clean_training(
-        self, trials: Trials, groups: Groups, counted: Tensor, manifold: Manifold
-    ) -> tuple[Screen, Trials]:
+        self, trials: TrialReader, groups: Groups, counted: Tensor, manifold: Manifold
+    ) -> tuple[Screen, TrialReader]:
         # A trial of another size is what it is to find, so no unit is refused.
         screen, (missing, _) = fit_screen(trials, groups, one_unit=False)
         if missing.any():

@@ -12,7 +12,7 @@ from torch import Tensor
 from riemspd import linalg, signal
 from riemspd.estimators.cleaning import find_triggers
 from riemspd.estimators.domains import TrialEstimator
-from riemspd.estimators.inputs import Trials, in_double, open_trials
+from riemspd.estimators.inputs import TrialReader, in_double, open_trials
 from riemspd.estimators.layout import Layout
 from riemspd.estimators.screen import Screen
 from riemspd.estimators.steps import RelayStep, StackStep, on_device
@@ -38,7 +38,7 @@ class _SignalTransformer(StackStep, RelayStep, TrialEstimator):
         """X as it is. The signals are lost, but the channels are theirs, as ``get_coef`` needs."""
         return X
 
-    def _open(self, X: Any, fitted: bool = True, y: Any = None) -> Trials:
+    def _open(self, X: Any, fitted: bool = True, y: Any = None) -> TrialReader:
         layout = getattr(self, "layout_", None) if fitted else None
         return open_trials(
             X, layout, time_axis=self.time_axis, expect="signals", band=self._band, y=y

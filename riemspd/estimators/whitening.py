@@ -9,7 +9,7 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.estimators.domains import Groups, domain_ids
-from riemspd.estimators.inputs import Index, Trials
+from riemspd.estimators.inputs import Index, TrialReader
 from riemspd.signal import shrink
 from riemspd.signal.series import center
 from riemspd.stats.domains import DomainStatistics, Points
@@ -53,7 +53,7 @@ class Whitening:
             return whiteners[0]
         return torch.stack(whiteners)[domain_ids(groups, groups).to(whiteners[0].device)]
 
-    def apply(self, trials: Trials, groups: Groups) -> Trials:
+    def apply(self, trials: TrialReader, groups: Groups) -> TrialReader:
         """The trials, whitened as they are read."""
         if not groups:
             return trials

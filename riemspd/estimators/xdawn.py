@@ -12,7 +12,7 @@ from torch import Tensor
 from riemspd import linalg, signal
 from riemspd.estimators.cleaning import clean, clean_training
 from riemspd.estimators.domains import TrialEstimator
-from riemspd.estimators.inputs import Trials, in_double, open_trials
+from riemspd.estimators.inputs import TrialReader, in_double, open_trials
 from riemspd.estimators.layout import Layout
 from riemspd.estimators.screen import Screen
 from riemspd.estimators.signals import Estimator, estimate
@@ -114,7 +114,9 @@ class XdawnCovariances(StackStep, RelayStep, TrialEstimator):
 
         return clean(self.screen_, trials.loaded(), {}, {}).map(covariances).numpy()
 
-    def _moments(self, trials: Trials, labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
+    def _moments(
+        self, trials: TrialReader, labels: Tensor, n_classes: int
+    ) -> tuple[Tensor, Tensor]:
         """The mean covariance and each class's average trial, both without the trials' offsets."""
         scatter: Any = 0
         sums: Any = 0

@@ -8,7 +8,7 @@ from skorch.callbacks import Callback, EarlyStopping
 
 from riemspd import models, signal
 from riemspd.estimators import BadDataWarning, SPDClassifier
-from riemspd.estimators.inputs import Trials
+from riemspd.estimators.inputs import TrialReader
 from riemspd.estimators.neural.examples import Batches, Examples
 from tests.estimators_support import SMALL, as_epochs, problem
 
@@ -26,8 +26,8 @@ def same_state(first, second):
 
 
 def read_in_chunks(monkeypatch, size):
-    chunks = Trials.chunks
-    monkeypatch.setattr(Trials, "chunks", lambda trials, _=None: chunks(trials, size))
+    chunks = TrialReader.chunks
+    monkeypatch.setattr(TrialReader, "chunks", lambda trials, _=None: chunks(trials, size))
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -26,7 +26,7 @@ from riemspd.estimators.domains import (
     read_domains,
 )
 from riemspd.estimators.folds import Folds
-from riemspd.estimators.inputs import Trials, open_trials
+from riemspd.estimators.inputs import TrialReader, open_trials
 from riemspd.estimators.layout import Layout
 from riemspd.estimators.screen import Screen
 from riemspd.estimators.whitening import Whitening
@@ -148,7 +148,7 @@ class _Auto(DomainEstimator):
         """Keep what the answers need to look like ``y``."""
         raise NotImplementedError
 
-    def _open_signals(self, X: Any, fitted: Layout | None, y: Any = None) -> Trials:
+    def _open_signals(self, X: Any, fitted: Layout | None, y: Any = None) -> TrialReader:
         band = None if self.band is None else _limits(self.band)
         trials = open_trials(X, fitted, time_axis=self.time_axis, timed=True, band=band, y=y)
         if trials.matrices or len(trials.layout.shape) > 1:
@@ -158,10 +158,10 @@ class _Auto(DomainEstimator):
             )
         return trials
 
-    def _open(self, X: Any) -> Trials:
+    def _open(self, X: Any) -> TrialReader:
         return self._open_signals(X, self.layout_)
 
-    def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
+    def _adapt(self, trials: TrialReader, groups: Groups, memory: int | None) -> None:
         channels, statistics = (
             self._cleaned(trials, groups, adapting=True),
             self.channel_statistics_,
@@ -171,7 +171,7 @@ class _Auto(DomainEstimator):
             self.channel_statistics_ = statistics.adapted(channels.covariances, groups, memory)
         self.whitenings_ = whitenings
 
-    def _cleaned(self, trials: Trials, groups: Groups, adapting: bool = False) -> Trials:
+    def _cleaned(self, trials: TrialReader, groups: Groups, adapting: bool = False) -> TrialReader:
         """The channels' coefficients in the band, with the missing ones filled in."""
         statistics = self.channel_statistics_
         stored = (
@@ -194,7 +194,7 @@ class _Auto(DomainEstimator):
 
     @torch.no_grad()
     def _run(
-        self, channels: Trials, groups: Groups, adapting: bool, memory: int | None
+        self, channels: TrialReader, groups: Groups, adapting: bool, memory: int | None
     ) -> tuple[NDArray, SharedFeatures]:
         """The stack's outputs, and the features with the domains' means that they needed."""
         x = self.passband_.components(channels)

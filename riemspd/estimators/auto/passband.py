@@ -15,7 +15,7 @@ from torch import Tensor
 
 from riemspd import linalg
 from riemspd.estimators.cleaning import find_triggers
-from riemspd.estimators.inputs import Index, Trials
+from riemspd.estimators.inputs import Index, TrialReader
 from riemspd.estimators.screen import measure_amplitudes, without_residue
 from riemspd.estimators.spectrum import MIN_COEFFICIENTS, occupied_band, periodogram
 from riemspd.estimators.steps import on_device
@@ -59,7 +59,7 @@ class Passband(NamedTuple):
     leaks: Tensor  # (stop - start, k): the directions that power from outside the band reaches
 
     @classmethod
-    def fit(cls, trials: Trials, low: float, high: float, device: torch.device) -> "Passband":
+    def fit(cls, trials: TrialReader, low: float, high: float, device: torch.device) -> "Passband":
         """Survey the trials. The edges are in cycles a sample; 0 and 0.5 are left to the data."""
         rows = torch.linspace(0, len(trials) - 1, min(len(trials), _SURVEYED)).round().long()
         variances = trials.variances()
@@ -95,7 +95,7 @@ class Passband(NamedTuple):
         """Which channels are left out."""
         return ~self.spatial.any(0).numpy(force=True)
 
-    def channels(self, trials: Trials) -> Trials:
+    def channels(self, trials: TrialReader) -> TrialReader:
         """Each channel's coefficients from ``start`` on, computed as the trials are read."""
 
         def transform(x: Tensor, index: Index) -> Tensor:
@@ -110,7 +110,7 @@ class Passband(NamedTuple):
 
         return replace(trials.then(transform), spectral=True).loaded()
 
-    def components(self, channels: Trials) -> Tensor:
+    def components(self, channels: TrialReader) -> Tensor:
         """``(trials, components, stop)``, of about unit size in the training trials' unit."""
         result = self.spatial.new_zeros(len(channels), len(self.spatial), self.stop)
         for rows, x in channels.chunks():
@@ -124,7 +124,7 @@ def principal_components(covariance: Tensor, count: int) -> Tensor:
     return vectors.T[values >= _NULL * values[-1]][-count:]
 
 
-def _signal_channels(trials: Trials, variances: NDArray) -> NDArray:
+def _signal_channels(trials: TrialReader, variances: NDArray) -> NDArray:
     """Which channels are neither dead nor, beside others that move, trigger lines."""
     live = measure_amplitudes(without_residue(variances)) > 0
     if not live.any():

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from riemspd import checks
 from riemspd.estimators.domains import Groups, domain_ids
-from riemspd.estimators.inputs import Trials
+from riemspd.estimators.inputs import TrialReader
 from riemspd.estimators.neural.network import Network, as_network
 from riemspd.estimators.whitening import Whitening
 from riemspd.stats.domains import DomainStatistics, Points, thinned
@@ -43,11 +43,11 @@ class Alignment:
     kept_trials: dict[Hashable, list[Tensor]]
 
     @classmethod
-    def fit(cls, trials: Trials, groups: Groups) -> Self:
+    def fit(cls, trials: TrialReader, groups: Groups) -> Self:
         """Measure the training domains' signals."""
         return cls(Whitening.fit(Arithmetic(), trials.covariances, groups, _SHRINKAGE), None, {})
 
-    def with_features(self, network: Network, whitened: Trials, groups: Groups) -> Self:
+    def with_features(self, network: Network, whitened: TrialReader, groups: Groups) -> Self:
         """With the training domains' features, once the network is trained."""
         if not network.centers_features:
             return self
@@ -55,7 +55,9 @@ class Alignment:
         return replace(self, features=DomainStatistics.fit(Vectors(), points, groups))
 
     @checks.checked  # so that a failure undoes the changes to the batch norm
-    def adapted(self, network: Network, trials: Trials, groups: Groups, memory: int | None) -> Self:
+    def adapted(
+        self, network: Network, trials: TrialReader, groups: Groups, memory: int | None
+    ) -> Self:
         """With these trials added to their domains."""
         adapted = replace(
             self,
@@ -68,7 +70,7 @@ class Alignment:
         return adapted
 
     def _centered(
-        self, network: Network, trials: Trials, label: Hashable, memory: int | None, old: Self
+        self, network: Network, trials: TrialReader, label: Hashable, memory: int | None, old: Self
     ) -> Self:
         """Add one domain's trials to the statistics that come after its new whitener."""
         features, norm, kept = self.features, network.norm, self.kept_trials.get(label, [])
@@ -102,7 +104,9 @@ class Alignment:
         _adapt_norm(network, points, rows, place, memory)
         return self
 
-    def outputs(self, network: Network, trials: Trials, groups: Groups, features: bool) -> Tensor:
+    def outputs(
+        self, network: Network, trials: TrialReader, groups: Groups, features: bool
+    ) -> Tensor:
         """The outputs or the features. New domains are measured, and nothing is stored."""
         whitening = self.whitening.including(trials.covariances, groups)
         whitened, ids = whitening.apply(trials, groups), domain_ids(groups, whitening.whiteners)
@@ -127,7 +131,9 @@ class Alignment:
         return values
 
 
-def network_outputs(network: Network, trials: Trials, ids: Tensor | None, features: bool) -> Tensor:
+def network_outputs(
+    network: Network, trials: TrialReader, ids: Tensor | None, features: bool
+) -> Tensor:
     """The outputs or the features on the CPU. ``ids`` has an integer for each trial's domain."""
     function, device = network.features if features else network.head, network.weight.device
     if ids is None:
@@ -135,14 +141,16 @@ def network_outputs(network: Network, trials: Trials, ids: Tensor | None, featur
     return trials.map(lambda x, ids: function(network.prepare(x), ids.to(device)), ids)
 
 
-def _typical(trials: Trials) -> Tensor:
+def _typical(trials: TrialReader) -> Tensor:
     """Of some of the trials, the one with the median power."""
     some = trials.subset(torch.from_numpy(thinned(len(trials), _WITH_PROBES)))
     order = some.variances().reshape(len(some), -1).sum(1).argsort()
     return some.take(torch.tensor([order[len(some) // 2]]))[0].cpu().clone()
 
 
-def _points_at(network: Network, whitened: Trials, domain: int = 0) -> Callable[[Tensor], Tensor]:
+def _points_at(
+    network: Network, whitened: TrialReader, domain: int = 0
+) -> Callable[[Tensor], Tensor]:
     """For some rows, what is centred: the input of the domain batch norm, or else the features."""
 
     def points(x: Tensor) -> Tensor:
@@ -154,7 +162,7 @@ def _points_at(network: Network, whitened: Trials, domain: int = 0) -> Callable[
     return lambda rows: whitened.subset(rows).map(points)
 
 
-def _measure_norm(network: Network, whitened: Trials, rows: Tensor, domain: int) -> None:
+def _measure_norm(network: Network, whitened: TrialReader, rows: Tensor, domain: int) -> None:
     assert network.norm is not None
     if len(rows) < MIN_TRIALS:
         network.norm.reset_domain(domain)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from riemspd import checks, linalg
 from riemspd.estimators.cleaning import already_warned, clean, clean_training, could_be_covariances
 from riemspd.estimators.domains import DomainEstimator, Groups, domain_ids, read_domains
-from riemspd.estimators.inputs import Trials, open_trials
+from riemspd.estimators.inputs import TrialReader, open_trials
 from riemspd.estimators.interpret import covarying_patterns
 from riemspd.estimators.layout import Layout
 from riemspd.estimators.neural.alignment import Alignment, network_outputs
@@ -171,7 +171,7 @@ class NetworkEstimator(Step, DomainEstimator):
         """The targets, each trial's weight and the number of outputs. Notes what y was like."""
         raise NotImplementedError
 
-    def _has_channels(self, trials: Trials) -> bool:
+    def _has_channels(self, trials: TrialReader) -> bool:
         """A user's own module may also take vectors, subspaces or any symmetric matrices."""
         ours = is_a(find_model(self.model), Model)
         if trials.matrices:
@@ -233,7 +233,7 @@ class NetworkEstimator(Step, DomainEstimator):
         self.module_.expects_whitened = whitened
 
     @torch.no_grad()
-    def _describe(self, whitened: Trials, members: Groups) -> None:
+    def _describe(self, whitened: TrialReader, members: Groups) -> None:
         """Keep the features' number and their means in each domain, and the spatial patterns."""
         network, self.patterns_ = as_network(self.module_), None
         if isinstance(layer := network.last_layer, nn.Linear):
@@ -271,10 +271,10 @@ class NetworkEstimator(Step, DomainEstimator):
             self.module_.to(self.device)
         return network
 
-    def _open(self, X: Any) -> Trials:
+    def _open(self, X: Any) -> TrialReader:
         return open_trials(X, self.layout_, time_axis=self.time_axis)
 
-    def _cleaned(self, trials: Trials, groups: Groups, adapting: bool = False) -> Trials:
+    def _cleaned(self, trials: TrialReader, groups: Groups, adapting: bool = False) -> TrialReader:
         trials, alignment = trials.loaded(), self.alignment_
         if self.screen_ is None:
             return trials
@@ -282,7 +282,7 @@ class NetworkEstimator(Step, DomainEstimator):
         return clean(self.screen_, trials, groups, stored, adapting)
 
     @torch.no_grad()
-    def _adapt(self, trials: Trials, groups: Groups, memory: int | None) -> None:
+    def _adapt(self, trials: TrialReader, groups: Groups, memory: int | None) -> None:
         assert self.alignment_ is not None
         trials = self._cleaned(trials, groups, adapting=True)
         with statistics_over(None):
@@ -310,7 +310,7 @@ def _noting_whitening(error: Exception) -> Exception:
 
 
 def _examples(
-    trials: Trials, targets: Tensor, weights: Tensor, domains: Groups, groups: Any
+    trials: TrialReader, targets: Tensor, weights: Tensor, domains: Groups, groups: Any
 ) -> Examples:
     """The trials that count, a domain after a domain."""
     ids = folds = domain_ids(domains, domains) if domains else None

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from riemspd import models
-from riemspd.estimators.inputs import Trials
+from riemspd.estimators.inputs import TrialReader
 from riemspd.estimators.neural.examples import Examples
 from riemspd.estimators.neural.network import Network, as_network
 from riemspd.estimators.neural.seeding import Randomness
@@ -40,7 +40,7 @@ def is_a(model: Any, kind: type) -> bool:
     return issubclass(model if isinstance(model, type) else type(model), kind)
 
 
-def describe(trials: Trials, n_outputs: int) -> Data:
+def describe(trials: TrialReader, n_outputs: int) -> Data:
     """What a model is built from."""
     *bands, n_chans = trials.layout.shape
     band = None if trials.matrices else _band(trials)
@@ -78,7 +78,7 @@ def build(
     return network
 
 
-def _band(trials: Trials) -> tuple[float, float] | None:
+def _band(trials: TrialReader) -> tuple[float, float] | None:
     """The edges of the occupied band, in cycles a sample."""
     x = next(iter(trials.subset(thinned(torch.arange(len(trials)), _BAND_TRIALS))))
     n = x.shape[-1]

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from riemspd.estimators.inputs import Trials
+from riemspd.estimators.inputs import TrialReader
 from riemspd.estimators.neural.network import Network
 
 Batch = tuple[dict[str, Tensor], Tensor]
@@ -33,7 +33,7 @@ class Examples(skorch.dataset.Dataset):
         inputs: gives the prepared trials at any rows.
     """
 
-    trials: Trials
+    trials: TrialReader
     targets: Tensor
     weights: Tensor
     ids: Tensor | None
@@ -81,7 +81,7 @@ class Examples(skorch.dataset.Dataset):
             return self
         return self.only(next(Batches(self, size, generator).indices())[: 2 * size].sort().values)
 
-    def unprepared(self) -> Trials:
+    def unprepared(self) -> TrialReader:
         """The trials of the rows, in the order of X."""
         whole = len(self) == len(self.trials)
         return self.trials if whole else self.trials.subset(self.rows.sort().values)
@@ -101,7 +101,7 @@ class Examples(skorch.dataset.Dataset):
 
 
 @torch.no_grad()
-def _prepared(trials: Trials, rows: Tensor, network: Network) -> Tensor:
+def _prepared(trials: TrialReader, rows: Tensor, network: Network) -> Tensor:
     try:
         return trials.subset(rows).map(network.prepare)
     except ValueError:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from riemspd.estimators.inputs import Trials
+from riemspd.estimators.inputs import TrialReader
 from riemspd.estimators.steps import on_device
 from riemspd.models import Model, TSMNet
 from riemspd.models.published import Architecture
@@ -54,10 +54,10 @@ class Network:
         layers = [m for m in self.module.modules() if list(m.parameters(recurse=False))]
         return ([m for m in layers if isinstance(m, nn.Linear)] or layers)[-1]
 
-    def fit_statistics(self, trials: Trials) -> None:
+    def fit_statistics(self, trials: TrialReader) -> None:
         """Measure what :meth:`prepare` needs."""
 
-    def is_ready(self, trials: Trials) -> bool:
+    def is_ready(self, trials: TrialReader) -> bool:
         """Whether it already has statistics that suit these trials."""
         return True
 
@@ -105,11 +105,11 @@ class Network:
 class ModelNetwork(Network):
     """A :class:`riemspd.models.Model`."""
 
-    def fit_statistics(self, trials: Trials) -> None:
+    def fit_statistics(self, trials: TrialReader) -> None:
         with unit_known():
             self.module.fit_statistics(on_device(chunk, self.weight.device) for chunk in trials)
 
-    def is_ready(self, trials: Trials) -> bool:
+    def is_ready(self, trials: TrialReader) -> bool:
         if self.module.scale.scale != "auto" or not self.module.scale.fitted:
             return False
         try:
