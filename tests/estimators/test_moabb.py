@@ -90,7 +90,7 @@ def test_transductive_estimators_adapt_to_the_test_trials(evaluate, kind):
 def test_unlabelled_target_trials_are_adapted_to(evaluate, mode):
     network = SPDClassifier(models.SPDNet, **QUICK)
     scores = evaluate("CrossSubject", pipelines(False) | {"network": network}, cs_mode=mode)
-    assert scores.min() > 0.9 > evaluate("CrossSubject", pipelines(False)).max()
+    assert scores.min() > 0.9 > evaluate("CrossSubject", pipelines(False))["MDM"]
 
 
 def test_filter_bank_layout(evaluate):

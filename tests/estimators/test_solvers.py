@@ -6,8 +6,12 @@ import torch
 from sklearn.linear_model import Ridge as PlainRidge
 
 from riemspd.estimators.folds import Folds, validation_mask
-from riemspd.estimators.neural.linear import fit_linear
+from riemspd.estimators.neural.linear import code_targets, fit_linear
 from riemspd.estimators.ridge import Ridge
+
+
+def linear_layer(x, y, n_outputs, weights, groups):
+    return fit_linear(x, code_targets(y, weights, n_outputs), Folds.make(y, groups), None).layer()
 
 
 def members(ids):
@@ -40,7 +44,7 @@ def test_a_linear_layer_gives_calibrated_probabilities(n_features):
     y = (rng.random(5000) < 0.3).astype(int)
     x = torch.tensor(rng.standard_normal((5000, n_features)) + 3, dtype=torch.float32)
     x[:, 0] += 2 * torch.tensor(y)
-    weight, bias = fit_linear(x[:400], y[:400], 2, np.ones(400), []).layer()
+    weight, bias = linear_layer(x[:400], y[:400], 2, np.ones(400), [])
     p, y = (x[400:] @ weight.T + bias).softmax(1)[:, 1].numpy(), y[400:]
     assert p.std() > 0.15
     for rows in np.array_split(p.argsort(), 4):
@@ -51,7 +55,7 @@ def test_a_heavy_outlier_leaves_every_fit_solvable():
     y, weights = np.arange(2900) % 2, np.ones(2900)
     x = torch.randn(2900, 1) * torch.randn(200)
     x[5], weights[5] = 300 * torch.randn(200), 1e4
-    weight, bias = fit_linear(x, y, 2, weights, []).layer()
+    weight, bias = linear_layer(x, y, 2, weights, [])
     assert (x[5] @ weight.T + bias).argmax() == y[5]
 
 
@@ -59,7 +63,7 @@ def test_a_heavy_outlier_leaves_every_fit_solvable():
 def test_classes_that_no_fold_can_test_are_still_learned(n_classes, each):
     y = np.arange(n_classes).repeat(each)
     x = torch.eye(8)[y] + 0.1 * torch.randn(len(y), 8)
-    weight, bias = fit_linear(x, y, n_classes, np.ones(len(y)), members(y)).layer()
+    weight, bias = linear_layer(x, y, n_classes, np.ones(len(y)), members(y))
     p = (x @ weight.T + bias).softmax(1)
     assert p.argmax(1).tolist() == y.tolist() and p.max() < 0.9
 
@@ -67,7 +71,7 @@ def test_classes_that_no_fold_can_test_are_still_learned(n_classes, each):
 @pytest.mark.parametrize("n_trials", [2, 3, 20])
 def test_constant_features_give_the_mean(n_trials):
     y = np.arange(n_trials, dtype=float)[:, None]
-    weight, bias = fit_linear(torch.full((n_trials, 4), 0.1), y, 1, np.ones(n_trials), []).layer()
+    weight, bias = linear_layer(torch.full((n_trials, 4), 0.1), y, 1, np.ones(n_trials), [])
     assert not weight.any() and bias.item() == pytest.approx(y.mean())
 
 
