@@ -189,7 +189,7 @@ def check_compiled(example, backend):
     assert_outcomes_near(found, outcome(example, example.build()), 1e-3)
 
 
-@each(EXAMPLES, quick=["BiMap", "LogEig", "SPDBatchNorm", "SPDNet", "TSMNet"])
+@each(EXAMPLES, quick=["BiMap", "LogEig", "SPDBatchNorm", "SPDNet"])
 def test_compile(example):
     check_compiled(example, "eager")
 

@@ -16,6 +16,7 @@ def quickstart(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_it_decodes_real_recordings_in_volts(quickstart, data_folder, capsys):
     result = quickstart("--real", str(data_folder / "mne"))
     assert result["X"].shape == (45, 9, 21, 480) and result["X"].abs().max() < 1e-3

@@ -151,6 +151,7 @@ def retuned(source, renamed):
     return re.sub(renamed, r"\1Renamed", ast.unparse(tree))
 
 
+@pytest.mark.slow
 def test_answers_outlive_new_constants_and_new_class_names(tmp_path):
     classes = [path.partition(":")[2] for path in PARTS.values() if ".manifolds." not in path]
     renamed = rf"\b({'|'.join(classes)})\b"

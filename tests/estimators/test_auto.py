@@ -104,6 +104,7 @@ def test_overlapping_neighbours_stay_in_one_fold():
     assert not fit(X, np.random.default_rng(0).permutation(Y[:40]).repeat(4)).report_.above_chance
 
 
+@pytest.mark.slow
 def test_probabilities_are_calibrated_with_a_rare_class():
     # A single fit's calibration is as uncertain as its few trials make it, so pool several.
     y, p = (np.arange(1200) % 5 == 0).astype(int), []

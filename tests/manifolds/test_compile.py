@@ -33,7 +33,9 @@ def exported(module, inputs):
     return torch.export.export(module, inputs).module()
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    "metric", [pytest.param(m, marks=[pytest.mark.slow] * (m == "BW")) for m in METRICS]
+)
 @pytest.mark.parametrize(
     "trace, everything",
     [

@@ -211,7 +211,12 @@ def test_the_potato_finds_up_to_a_third_of_artefacts(kind, every, metric):
 
 @each_decoder
 @pytest.mark.parametrize(
-    ("index", "factor"), [((5, 0), 30), ((5, 3), 30), (0, 500), (35, 500), (1, 1e-3), ((0, 0), 1e3)]
+    ("index", "factor"),
+    [((5, 0), 30), (0, 500)]
+    + [
+        pytest.param(*case, marks=pytest.mark.slow)
+        for case in [((5, 3), 30), (35, 500), (1, 1e-3), ((0, 0), 1e3)]
+    ],
 )
 def test_later_trials_outvote_an_artefact(name, index, factor):
     decoder, stream = copy.deepcopy(fitted(name, "Ann")), 2 * changed(TEST, index, factor)
