@@ -107,6 +107,8 @@ class TrialReader:
             check_finite(variances)
             return variances
 
+        if self.matrices and len(self) == 1:  # online, torch's cost for each call would show
+            return self.take().numpy(force=True).diagonal(0, -2, -1).real.astype(np.float64)
         return np.ascontiguousarray(self.map(measure).numpy(), np.float64)
 
     def covariances(self, rows: Tensor) -> Tensor:
